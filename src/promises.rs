@@ -1,0 +1,146 @@
+//! What an embedder may promise beyond what CLIF says.
+//!
+//! A false promise is undefined behaviour, as a false `notrap` is.
+
+use cranelift_codegen::ir::{ExternalName, FuncRef, Function, UserExternalName, UserFuncName};
+
+/// Promises about the functions that an optimiser is given. The default promises nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Promises {
+    /// Nothing reads memory after a trap, so a trap does not observe earlier stores.
+    pub traps_are_fatal: bool,
+    /// Memory that no other thread touches while the function runs. It holds no polls.
+    pub unshared: Regions,
+    /// Memory whose every access must happen exactly as written, such as a device's registers.
+    pub volatile: Regions,
+    /// Facts about the function's parameters, by position.
+    pub params: Vec<ParamPromise>,
+}
+
+/// A set of alias regions, named by their `user_id`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Regions {
+    /// No memory.
+    #[default]
+    None,
+    /// The listed regions.
+    Only(Vec<u32>),
+    /// All memory, with or without a region.
+    All,
+}
+
+impl Regions {
+    /// Whether an access with this region, or with none, is certainly in the set.
+    pub fn contains(&self, region: Option<u32>) -> bool {
+        match self {
+            Self::None => false,
+            Self::Only(ids) => region.is_some_and(|id| ids.contains(&id)),
+            Self::All => true,
+        }
+    }
+}
+
+/// Facts about a pointer parameter that hold until the function returns.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ParamPromise {
+    /// Bytes accessed through addresses computed from it are accessed through no other pointer.
+    pub no_alias: bool,
+    /// This many bytes from it can be read without a fault.
+    pub dereferenceable: u32,
+}
+
+/// The memory that a callee may read, or may write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// None that its caller can see.
+    Nothing,
+    /// Bytes at any offset from its arguments.
+    Arguments,
+    /// Bytes of the alias regions with these `user_id`s.
+    Regions(Vec<u32>),
+    /// Any, and it may also map, unmap or synchronise.
+    Anything,
+}
+
+/// What calling a function may do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CallEffects {
+    /// The memory that it may read.
+    pub reads: Reach,
+    /// The memory that it may write.
+    pub writes: Reach,
+    /// Whether it may store or return a pointer that it is passed.
+    pub captures: bool,
+    /// Whether it may trap or unwind, which lets a handler see all memory.
+    pub may_trap: bool,
+    /// Whether it is certain not to run for ever.
+    pub returns: bool,
+    /// Whether this was read off the callee's body. Such a callee may be a poll; a declared
+    /// one never is.
+    pub inferred: bool,
+}
+
+impl CallEffects {
+    /// A callee about which nothing is known.
+    pub const UNKNOWN: Self = Self {
+        reads: Reach::Anything,
+        writes: Reach::Anything,
+        captures: true,
+        may_trap: true,
+        returns: false,
+        inferred: false,
+    };
+
+    /// A callee whose results depend on its arguments alone, and that does nothing else.
+    pub const PURE: Self = Self {
+        reads: Reach::Nothing,
+        writes: Reach::Nothing,
+        captures: false,
+        may_trap: false,
+        returns: true,
+        inferred: false,
+    };
+
+    /// Like [`Self::PURE`], but its results may also depend on any memory.
+    pub const READ_ONLY: Self = Self {
+        reads: Reach::Anything,
+        writes: Reach::Nothing,
+        captures: false,
+        may_trap: false,
+        returns: true,
+        inferred: false,
+    };
+}
+
+/// The name of a function, independent of the function that refers to it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Callee {
+    /// A name such as `u0:7`. `cranelift-module` uses namespace 0 and the index of the `FuncId`.
+    User(UserExternalName),
+    /// A name such as `%square`, without the `%`.
+    Testcase(Vec<u8>),
+}
+
+impl Callee {
+    /// The name under which other functions call `func`.
+    pub fn defined_by(func: &Function) -> Self {
+        match &func.name {
+            UserFuncName::User(name) => Self::User(name.clone()),
+            UserFuncName::Testcase(name) => Self::Testcase(name.raw().to_vec()),
+        }
+    }
+
+    /// The function that `func` imports as `callee`, unless it is a libcall or a known symbol.
+    pub fn imported_by(func: &Function, callee: FuncRef) -> Option<Self> {
+        match &func.dfg.ext_funcs[callee].name {
+            ExternalName::User(name) => {
+                let names = func.params.user_named_funcs();
+                names.get(*name).cloned().map(Self::User)
+            }
+            ExternalName::TestCase(name) => Some(Self::Testcase(name.raw().to_vec())),
+            ExternalName::LibCall(_) | ExternalName::KnownSymbol(_) => None,
+        }
+    }
+}

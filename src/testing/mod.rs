@@ -1,0 +1,1 @@
+//! Tools that judge the optimiser: an oracle, a program generator, runners and filetests.
