@@ -9,6 +9,8 @@ mod remark;
 
 #[cfg(feature = "testing")]
 pub mod testing;
+#[cfg(feature = "text")]
+pub mod text;
 
 pub use pipeline::{Error, Optimizer, Options, Pass, Pipeline, Report};
 pub use promises::{CallEffects, Callee, ParamPromise, Promises, Reach, Regions};

@@ -1,0 +1,125 @@
+//! From functions back to text that cranelift-reader parses.
+
+use super::{Comment, SourceFile, SourceFunction};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
+use cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
+use std::fmt::{self, Write};
+
+impl fmt::Display for SourceFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.header.text)?;
+        for (index, function) in self.functions.iter().enumerate() {
+            let gap = if index == 0 { "" } else { "\n" };
+            write!(f, "{gap}{function}")?;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for SourceFunction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let trailing = self.trailing_comments();
+        let inner = &self.comments[..self.comments.len() - trailing.len()];
+        let in_body = inner.partition_point(|comment| !is_in_body(comment));
+        let (preamble, body) = inner.split_at(in_body);
+        decorate_function(&mut Writer { preamble }, f, &self.func)?;
+
+        let run_lines = body.iter().filter(|comment| comment.is_run_command());
+        let mut last_line = None;
+        for comment in run_lines.chain(trailing) {
+            let apart = last_line.is_some_and(|last| comment.line > last + 1);
+            writeln!(f, "{}{}", if apart { "\n" } else { "" }, comment.text)?;
+            last_line = Some(comment.line);
+        }
+        Ok(())
+    }
+}
+
+fn is_in_body(comment: &Comment) -> bool {
+    matches!(comment.entity, AnyEntity::Block(_) | AnyEntity::Inst(_))
+}
+
+/// `func` as CLIF. Unlike its `Display`, this keeps the flags of `atomic_rmw` and `atomic_cas`.
+pub fn function_text(func: &Function) -> String {
+    let mut text = String::new();
+    decorate_function(&mut Writer { preamble: &[] }, &mut text, func).expect("strings grow");
+    text
+}
+
+/// One instruction as [`function_text`] spells it, without indentation.
+pub fn inst_text(func: &Function, inst: Inst) -> String {
+    let mut text = String::new();
+    let mut writer = Writer { preamble: &[] };
+    let written = writer.write_instruction(&mut text, func, &SecondaryMap::new(), inst, 36);
+    written.expect("strings grow");
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+struct Writer<'a> {
+    /// The comments ahead of the first block.
+    preamble: &'a [Comment],
+}
+
+impl Writer<'_> {
+    fn comments_on(&self, entity: AnyEntity) -> impl Iterator<Item = &str> {
+        let comments = self.preamble.iter().filter(move |c| c.entity == entity);
+        comments.map(|comment| comment.text.as_str())
+    }
+}
+
+impl FuncWriter for Writer<'_> {
+    fn write_preamble(&mut self, w: &mut dyn Write, func: &Function) -> Result<bool, fmt::Error> {
+        for comment in self.comments_on(AnyEntity::Function) {
+            writeln!(w, "    {comment}")?;
+        }
+        self.super_preamble(w, func)
+    }
+
+    fn write_entity_definition(
+        &mut self,
+        w: &mut dyn Write,
+        _func: &Function,
+        entity: AnyEntity,
+        value: &dyn fmt::Display,
+    ) -> fmt::Result {
+        write!(w, "    {entity} = {value}")?;
+        for (index, comment) in self.comments_on(entity).enumerate() {
+            write!(w, "{}{comment}", if index == 0 { " " } else { "\n    " })?;
+        }
+        writeln!(w)
+    }
+
+    fn write_block_header(
+        &mut self,
+        w: &mut dyn Write,
+        func: &Function,
+        block: Block,
+        indent: usize,
+    ) -> fmt::Result {
+        PlainWriter.write_block_header(w, func, block, indent)
+    }
+
+    fn write_instruction(
+        &mut self,
+        w: &mut dyn Write,
+        func: &Function,
+        aliases: &SecondaryMap<Value, Vec<Value>>,
+        inst: Inst,
+        indent: usize,
+    ) -> fmt::Result {
+        let data = &func.dfg.insts[inst];
+        let (InstructionData::AtomicRmw { flags, .. } | InstructionData::AtomicCas { flags, .. }) =
+            *data
+        else {
+            return PlainWriter.write_instruction(w, func, aliases, inst, indent);
+        };
+        // Cranelift prints these two without their flags, which loses the byte order.
+        let mut text = String::new();
+        PlainWriter.write_instruction(&mut text, func, aliases, inst, indent)?;
+        let opcode = text.find(&data.opcode().to_string()).ok_or(fmt::Error)?;
+        let (head, operands) = text.split_at(opcode + text[opcode..].find(' ').ok_or(fmt::Error)?);
+        write!(w, "{head}{}{operands}", func.dfg.mem_flags[flags])
+    }
+}
