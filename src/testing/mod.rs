@@ -1,1 +1,9 @@
 //! Tools that judge the optimiser: an oracle, a program generator, runners and filetests.
+
+pub mod bench;
+pub mod compile;
+pub mod files;
+pub mod filetest;
+pub mod native;
+pub mod run_lines;
+pub mod target;

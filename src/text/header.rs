@@ -53,6 +53,12 @@ impl Target {
 
     /// Builds the back end, at `opt_level=speed` unless the flags name another level.
     pub fn isa(&self) -> Result<OwnedTargetIsa, String> {
+        if !self.is_supported() {
+            let name = self.triple.architecture;
+            return Err(format!(
+                "this build has no {name} back end (see the `all-arch` feature)"
+            ));
+        }
         let mut flags = DEFAULT_FLAGS.map(String::from).to_vec();
         flags.extend_from_slice(&self.flags);
         match cranelift_reader::parse_sets_and_triple(&flags, &self.triple.to_string()) {

@@ -18,10 +18,11 @@ mod write;
 
 pub use error::{Error, catch_panic};
 pub use header::{Header, Target, TestLine};
-pub use write::{function_text, inst_text};
+pub use write::{function_text, inst_text, remark_text};
 
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_reader::SourceMap;
 use std::sync::Arc;
 
@@ -85,6 +86,16 @@ impl SourceFunction {
         Some(location.line_number)
     }
 
+    /// Adds a paragraph of comments after the others.
+    pub fn append_comments(&mut self, lines: impl IntoIterator<Item = String>) {
+        let lines = lines.into_iter().zip(usize::MAX / 2..);
+        self.comments.extend(lines.map(|(text, line)| Comment {
+            entity: AnyEntity::Function,
+            line,
+            text: format!("; {text}"),
+        }));
+    }
+
     /// The comments after the closing brace.
     pub fn trailing_comments(&self) -> &[Comment] {
         let entry = self.func.layout.entry_block();
@@ -97,6 +108,16 @@ impl SourceFunction {
 }
 
 impl SourceFile {
+    /// The functions alone.
+    pub fn funcs(&self) -> Vec<&Function> {
+        self.functions.iter().map(|f| &f.func).collect()
+    }
+
+    /// The back end for `target`, or an error about this file.
+    pub fn isa(&self, target: &Target) -> Result<OwnedTargetIsa, Error> {
+        target.isa().map_err(|message| self.error(message))
+    }
+
     /// An error about one line of this file.
     pub fn error_at(&self, line: usize, message: impl ToString) -> Error {
         Error::new(&self.name, Some(line), message)

@@ -2,7 +2,7 @@
 
 use super::{Comment, Error, Header, SourceFile, SourceFunction, catch_panic, limits};
 use cranelift_codegen::settings::{self, Flags, FlagsOrIsa};
-use cranelift_codegen::verify_function;
+use cranelift_codegen::verifier::{VerifierError, verify_function};
 use cranelift_reader::{ParseOptions, ParseResult, TestFile};
 use std::io::Read;
 use std::path::Path;
@@ -53,8 +53,11 @@ impl SourceFile {
                 self.error_at(line.unwrap_or(function.line), message)
             };
             let verdict = catch_panic(|| verify_function(&function.func, isa));
-            if let Err(errors) = verdict.map_err(|panic| invalid(None, &panic))? {
-                let first = &errors.0[0];
+            let errors = verdict.map_err(|panic| invalid(None, &panic))?.err();
+            // Without an ISA the verifier refuses the instructions that it cannot judge.
+            let is_real =
+                |error: &&VerifierError| isa.isa.is_some() || !error.message.contains("an ISA");
+            if let Some(first) = errors.unwrap_or_default().0.iter().find(is_real) {
                 return Err(invalid(function.line_of(first.location), &first.message));
             }
         }

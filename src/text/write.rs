@@ -1,6 +1,7 @@
 //! From functions back to text that cranelift-reader parses.
 
 use super::{Comment, SourceFile, SourceFunction};
+use crate::Remark;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
@@ -55,6 +56,25 @@ pub fn inst_text(func: &Function, inst: Inst) -> String {
     let written = writer.write_instruction(&mut text, func, &SecondaryMap::new(), inst, 36);
     written.expect("strings grow");
     text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// `remark` with its instructions spelt as in `original`, since CLIF does not show their numbers.
+pub fn remark_text(original: &Function, remark: &Remark) -> String {
+    let blocker = remark.declined.and_then(|refusal| refusal.blocker);
+    let mut text = remark.to_string();
+    // From the right, so that a name within an instruction's text is not replaced in turn.
+    let mut end = text.len();
+    for inst in [blocker, remark.inst].into_iter().flatten() {
+        let name = inst.to_string();
+        if let Some(start) = text[..end].rfind(&name) {
+            if original.layout.inst_block(inst).is_some() {
+                let spelt = format!("`{}`", inst_text(original, inst));
+                text.replace_range(start..start + name.len(), &spelt);
+            }
+            end = start;
+        }
+    }
+    text
 }
 
 struct Writer<'a> {

@@ -1,0 +1,36 @@
+//! `clif-opt memssa`.
+
+use crate::common::Settings;
+use crate::output;
+use anyhow::Result;
+use clif_opt::text::SourceFile;
+use std::path::PathBuf;
+
+/// Print a file's functions with their MemorySSA in comments
+#[derive(clap::Args)]
+pub struct Args {
+    /// A .clif file, or `-` for standard input
+    file: PathBuf,
+
+    /// Optimise first, instead of showing the functions as they are written
+    #[arg(long)]
+    optimized: bool,
+
+    /// Write to this file instead of standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let options = args.settings.options()?;
+    let mut file = SourceFile::read(&args.file)?;
+    let isa = args.settings.isa(&file)?;
+    if args.optimized {
+        file.optimize(&*isa, &options)?;
+    }
+    let functions = file.annotate(&*isa, &options)?;
+    output::write(args.output.as_deref(), functions.join("\n"))
+}
