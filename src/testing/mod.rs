@@ -2,8 +2,10 @@
 
 pub mod bench;
 pub mod compile;
+pub mod dice;
 pub mod files;
 pub mod filetest;
 pub mod native;
+pub mod oracle;
 pub mod run_lines;
 pub mod target;

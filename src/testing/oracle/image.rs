@@ -1,0 +1,127 @@
+//! Functions linked to each other, ready to run.
+
+use super::machine::Machine;
+use super::trace::{ObserverKind, Trace};
+use super::{Ending, Input, undefined};
+use crate::text::catch_panic;
+use crate::{CallEffects, Callee, Promises};
+use cranelift_codegen::entity::PrimaryMap;
+use cranelift_codegen::ir::{ExternalName, FuncRef, Function, LibCall};
+use rustc_hash::FxHashMap;
+
+/// What the optimiser was told about callees.
+pub type Effects = FxHashMap<Callee, CallEffects>;
+
+/// The address of the first function in an image's list of targets.
+const CODE: u64 = 0x7000_0000;
+
+/// Functions that may call each other, with what was promised about them.
+///
+/// A callee without a body writes nothing and returns a hash of its arguments. The exception is
+/// `%throw(tag, payload)`, which unwinds to the nearest `try_call` with a handler for the tag.
+pub struct Image<'a> {
+    pub(super) functions: Vec<&'a Function>,
+    /// Everything that can be called: the functions in order, then their other imports.
+    pub(super) targets: Vec<Target<'a>>,
+    /// For each function, the position in `targets` of each import.
+    pub(super) imports: Vec<PrimaryMap<FuncRef, usize>>,
+    promises: &'a Promises,
+}
+
+#[derive(Clone)]
+pub(super) struct Target<'a> {
+    pub name: ObserverKind,
+    pub effects: &'a CallEffects,
+    pub body: Body,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Body {
+    Function(usize),
+    LibCall(LibCall),
+    Throw,
+    Absent,
+}
+
+impl<'a> Image<'a> {
+    /// Links `functions`. The `promises` are about whichever of them a run starts in.
+    pub fn link(
+        functions: impl IntoIterator<Item = &'a Function>,
+        effects: &'a Effects,
+        promises: &'a Promises,
+    ) -> Self {
+        let functions: Vec<_> = functions.into_iter().collect();
+        let named = |callee: Callee, body| Target {
+            effects: effects.get(&callee).unwrap_or(&CallEffects::UNKNOWN),
+            name: ObserverKind::Call(callee),
+            body,
+        };
+        let define = |(index, func)| named(Callee::defined_by(func), Body::Function(index));
+        let mut targets: Vec<_> = functions.iter().copied().enumerate().map(define).collect();
+
+        let mut resolve = |func: &Function, import: FuncRef| {
+            let target = match (
+                Callee::imported_by(func, import),
+                &func.dfg.ext_funcs[import].name,
+            ) {
+                (Some(Callee::Testcase(name)), _) if name == b"throw" => {
+                    named(Callee::Testcase(name), Body::Throw)
+                }
+                (Some(callee), _) => named(callee, Body::Absent),
+                (None, name) => {
+                    let text = name.display(None).to_string();
+                    let body = match name {
+                        ExternalName::LibCall(libcall) => Body::LibCall(*libcall),
+                        _ => Body::Absent,
+                    };
+                    named(Callee::Testcase(text.into_bytes()), body)
+                }
+            };
+            let known = targets.iter().position(|other| other.name == target.name);
+            known.unwrap_or_else(|| {
+                targets.push(target);
+                targets.len() - 1
+            })
+        };
+        let imports = functions.iter().map(|func| {
+            let imports = func.dfg.ext_funcs.keys();
+            imports.map(|import| resolve(func, import)).collect()
+        });
+        Self {
+            imports: imports.collect(),
+            functions,
+            targets,
+            promises,
+        }
+    }
+
+    /// Interprets about `fuel` instructions at most.
+    pub fn run(&self, input: &Input, fuel: u64) -> Trace {
+        let mut machine = Machine::new(self, input, fuel);
+        // cranelift-interpreter panics on the opcodes and types that it lacks.
+        let ending = catch_panic(|| machine.run(input)).unwrap_or_else(Ending::Unsupported);
+        machine.finish(ending)
+    }
+
+    /// How `trace`, which this image left on `input`, broke a rule of CLIF or a promise, if it did.
+    pub fn undefined_behaviour(&self, trace: &Trace, input: &Input) -> Option<String> {
+        undefined::check(trace, input, self.promises).err()
+    }
+
+    pub(super) fn promises(&self) -> &'a Promises {
+        self.promises
+    }
+
+    pub(super) fn address_of(target: usize) -> u64 {
+        CODE + target as u64
+    }
+
+    pub(super) fn target_at(&self, address: u64) -> Target<'a> {
+        let known = self.targets.get(address.wrapping_sub(CODE) as usize);
+        known.cloned().unwrap_or(Target {
+            name: ObserverKind::CallTo(address),
+            effects: &CallEffects::UNKNOWN,
+            body: Body::Absent,
+        })
+    }
+}

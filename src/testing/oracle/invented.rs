@@ -1,0 +1,164 @@
+//! Compares the accesses themselves, which a second thread or a device could notice.
+
+use super::memory::is_stack_address;
+use super::trace::{Access, AccessKind, Ending, Trace};
+use super::{Difference, Input, bytes};
+use crate::Promises;
+use rustc_hash::FxHashSet;
+
+/// Two accessed bytes closer than this have no unmapped page between them.
+const PAGE_SIZE: u64 = 4096;
+
+pub fn compare(
+    expected: &Trace,
+    actual: &Trace,
+    input: &Input,
+    promises: &Promises,
+) -> Result<(), Difference> {
+    match expected.ending {
+        // Either side may be ahead of the other.
+        Ending::OutOfFuel => return Ok(()),
+        // The trap may have overtaken accesses, or they the trap.
+        Ending::Trap(..) if promises.traps_are_fatal => return Ok(()),
+        _ => {}
+    }
+    compare_volatile(expected, actual, promises)?;
+    check_stores(expected, actual, promises)?;
+    check_loads(expected, actual, input, promises)
+}
+
+fn compare_volatile(
+    expected: &Trace,
+    actual: &Trace,
+    promises: &Promises,
+) -> Result<(), Difference> {
+    let volatile = |trace: &Trace| -> Vec<_> {
+        let is_volatile = |access: &&Access| {
+            promises.volatile.contains(access.region) && !is_stack_address(access.address)
+        };
+        let is_store = |access: &Access| matches!(access.kind, AccessKind::Store { .. });
+        let accesses = trace.accesses.iter().filter(is_volatile);
+        accesses
+            .map(|access| (access.address, access.len, access.bits, is_store(access)))
+            .collect()
+    };
+    let (expected, actual) = (volatile(expected), volatile(actual));
+    let index = expected
+        .iter()
+        .zip(&actual)
+        .take_while(|(a, b)| a == b)
+        .count();
+    match expected == actual {
+        true => Ok(()),
+        false => Err(Difference::Volatile { index }),
+    }
+}
+
+/// Shared memory receives only bytes that the reference stored there at the same call depth.
+fn check_stores(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<(), Difference> {
+    let depth =
+        |trace: &Trace, access: &Access| trace.activations[access.activation as usize].depth;
+    let stores = || {
+        let accesses = expected.accesses.iter();
+        accesses.filter(|access| matches!(access.kind, AccessKind::Store { .. }))
+    };
+    let mut in_order = stores();
+    let mut stored: Option<FxHashSet<_>> = None;
+    for store in &actual.accesses {
+        if store.kind != (AccessKind::Store { shared: true })
+            || promises.unshared.contains(store.region)
+        {
+            continue;
+        }
+        // Usually the subject's stores are a subsequence of the reference's, and no set is needed.
+        let key =
+            |trace, store: &Access| (store.address, store.len, store.bits, depth(trace, store));
+        if in_order.any(|original| key(expected, original) == key(actual, store)) {
+            continue;
+        }
+        let stored = stored.get_or_insert_with(|| {
+            let bytes =
+                |store: &Access| store.bytes().zip(std::iter::repeat(depth(expected, store)));
+            stores().flat_map(bytes).collect()
+        });
+        let depth = depth(actual, store);
+        if let Some((address, byte)) = store.bytes().find(|&byte| !stored.contains(&(byte, depth)))
+        {
+            return Err(Difference::InventedStore { address, byte });
+        }
+    }
+    Ok(())
+}
+
+/// Between two calls or barriers, the subject loads only from the pages that the reference touches
+/// there, and within them not beyond the first and last byte that it touches.
+fn check_loads(
+    expected: &Trace,
+    actual: &Trace,
+    input: &Input,
+    promises: &Promises,
+) -> Result<(), Difference> {
+    let is_promised = |load: &Access| {
+        input
+            .args
+            .iter()
+            .zip(&promises.params)
+            .any(|(arg, promise)| {
+                let offset = load.address.wrapping_sub(bytes::bits(arg) as u64);
+                offset.saturating_add(load.len.into()) <= promise.dereferenceable.into()
+            })
+    };
+    let mut spans = (u32::MAX, Vec::new());
+    for load in &actual.accesses {
+        if !matches!(
+            load.kind,
+            AccessKind::Load {
+                can_move: false,
+                ..
+            }
+        ) || is_stack_address(load.address)
+            || actual.activations[load.activation as usize].quiet
+            || is_promised(load)
+        {
+            continue;
+        }
+        if spans.0 != load.epoch {
+            spans = (load.epoch, addressable(expected, load.epoch));
+        }
+        let (address, end) = (load.address, load.address + u64::from(load.len));
+        if !spans
+            .1
+            .iter()
+            .any(|span| span.0 <= address && end <= span.1)
+        {
+            return Err(Difference::InventedLoad { address });
+        }
+    }
+    Ok(())
+}
+
+/// The ranges that the accesses of one epoch cover, with every gap closed that is under a page.
+fn addressable(trace: &Trace, epoch: u32) -> Vec<(u64, u64)> {
+    let first = trace
+        .accesses
+        .partition_point(|access| access.epoch < epoch);
+    let accesses = trace.accesses[first..]
+        .iter()
+        .take_while(|access| access.epoch == epoch);
+    let mut spans: Vec<(u64, u64)> = Vec::new();
+    for access in accesses.filter(|access| !is_stack_address(access.address)) {
+        let (mut start, mut end) = (
+            access.address,
+            access.address.saturating_add(access.len.into()),
+        );
+        spans.retain(|&(low, high)| {
+            let apart = low.max(start).saturating_sub(high.min(end)) >= PAGE_SIZE;
+            if !apart {
+                (start, end) = (start.min(low), end.max(high));
+            }
+            apart
+        });
+        spans.push((start, end));
+    }
+    spans
+}

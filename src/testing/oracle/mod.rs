@@ -1,0 +1,82 @@
+//! A differential oracle that is exact about traps.
+//!
+//! An [`Image`] interprets a function on an [`Input`] and records a [`Trace`]. [`compare`] runs a
+//! reference and a subject, and demands
+//!
+//! - the same ending: results, or trap code and source location, or neither stopping;
+//! - the same observable calls and barriers in the same order;
+//! - the same bytes in the memory that the ending and each of those events may see;
+//! - no store that the reference did not make, and no load where the reference had not shown the
+//!   memory to be addressable;
+//! - the same accesses to volatile regions.
+//!
+//! A run whose reference has undefined behaviour proves nothing, and gets [`Verdict::Unknown`].
+
+mod access;
+mod bytes;
+mod calls;
+mod difference;
+mod image;
+mod input;
+mod invented;
+mod machine;
+mod memory;
+mod observed;
+mod registers;
+mod trace;
+mod undefined;
+
+#[cfg(test)]
+mod tests;
+
+pub use difference::Difference;
+pub use image::{Effects, Image};
+pub use input::{HEAP, Input, PAGE, READ_ONLY, Signal, UNMAPPED};
+pub use memory::is_stack_address;
+pub use trace::{Ending, Event, Trace};
+
+/// What one input shows.
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    /// The subject behaves as the reference does.
+    Same,
+    /// It does not.
+    Different(Difference),
+    /// The reference is undefined or cannot be interpreted, for this reason.
+    Unknown(String),
+}
+
+/// How many times as many steps one side may take as the other before it counts as endless.
+const PATIENCE: u64 = 50;
+
+/// Judges `subject` on `input`, against the trace that `reference` left on it.
+pub fn compare(reference: &Image, expected: &Trace, subject: &Image, input: &Input) -> Verdict {
+    if let Ending::Undefined(why) | Ending::Unsupported(why) = &expected.ending {
+        return Verdict::Unknown(why.clone());
+    }
+    let endless = matches!(expected.ending, Ending::OutOfFuel);
+    let fuel = match endless {
+        true => expected.steps,
+        false => (expected.steps + 100) * PATIENCE,
+    };
+    let actual = subject.run(input, fuel);
+    if endless && !matches!(actual.ending, Ending::OutOfFuel) {
+        // The subject may only be quicker.
+        let longer = reference.run(input, fuel * PATIENCE);
+        return judge(reference, &longer, &actual, input);
+    }
+    judge(reference, expected, &actual, input)
+}
+
+fn judge(reference: &Image, expected: &Trace, actual: &Trace, input: &Input) -> Verdict {
+    let promises = reference.promises();
+    let observed = observed::compare(expected, actual, promises);
+    match observed.and_then(|()| invented::compare(expected, actual, input, promises)) {
+        Ok(()) => Verdict::Same,
+        // Most runs agree, so the costly search for undefined behaviour waits until one does not.
+        Err(difference) => match reference.undefined_behaviour(expected, input) {
+            Some(why) => Verdict::Unknown(why),
+            None => Verdict::Different(difference),
+        },
+    }
+}

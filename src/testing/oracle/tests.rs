@@ -1,0 +1,398 @@
+//! Planted bugs: the oracle must catch each kind of difference, and allow what is legal.
+
+use super::*;
+use crate::{CallEffects, Callee, ParamPromise, Promises, Reach, Regions};
+use cranelift_codegen::data_value::DataValue;
+
+/// A function, one textual edit to it, and what the oracle is told.
+#[derive(Default)]
+struct Plant {
+    promises: Promises,
+    effects: Effects,
+    signal: Option<Signal>,
+}
+
+impl Plant {
+    /// The verdict on `after` as a rewrite of `before`. In both, `v0` points into the heap, `v1` is
+    /// 1, `v2` is 2 and `v3` is 0. Statements are separated by `/`.
+    fn verdict(&self, before: &str, after: &str) -> String {
+        let parse = |body: &str| {
+            let text = format!(
+                "function %f(i64, i64, i64, i64) -> i64 system_v {{
+                    ss0 = explicit_slot 8
+                    region0 = 0 \"a\"
+                    region1 = 1 \"b\"
+                    sig0 = (i64, i64) system_v
+                    fn0 = %outside sig0
+                    fn1 = %throw sig0
+                    fn2 = %Memset(i64, i64, i64)
+                block0(v0: i64, v1: i64, v2: i64, v3: i64):
+                    v4 = stack_addr.i64 ss0
+                    {}
+                }}",
+                body.replace('/', "\n")
+            );
+            cranelift_reader::parse_functions(&text).unwrap()
+        };
+        let (before, after) = (parse(before), parse(after));
+        let input = Input {
+            args: [HEAP as i64, 1, 2, 0].map(DataValue::I64).to_vec(),
+            signal: self.signal,
+            ..Input::default()
+        };
+        let link = |functions| Image::link(functions, &self.effects, &self.promises);
+        let reference = link(&before);
+        match compare(
+            &reference,
+            &reference.run(&input, 1000),
+            &link(&after),
+            &input,
+        ) {
+            Verdict::Same => "same".to_owned(),
+            Verdict::Different(difference) => difference.to_string(),
+            Verdict::Unknown(why) => format!("unknown: {why}"),
+        }
+    }
+
+    #[track_caller]
+    fn expect(&self, verdict: &str, before: &str, after: &str) {
+        let actual = self.verdict(before, after);
+        assert!(
+            actual.contains(verdict),
+            "wanted `{verdict}`, got `{actual}`"
+        );
+    }
+
+    fn promising(edit: impl FnOnce(&mut Promises)) -> Self {
+        let mut plant = Self::default();
+        edit(&mut plant.promises);
+        plant
+    }
+
+    fn declaring(reads: Reach, writes: Reach) -> Self {
+        let mut effects = CallEffects::PURE;
+        (effects.reads, effects.writes) = (reads, writes);
+        let mut plant = Self::default();
+        plant
+            .effects
+            .insert(Callee::Testcase(b"outside".to_vec()), effects);
+        plant
+    }
+}
+
+#[track_caller]
+fn expect(verdict: &str, before: &str, after: &str) {
+    Plant::default().expect(verdict, before, after);
+}
+
+const STORE_THEN_CALL: &str = "store region0 v1, v0 / call fn0(v3, v3) / return v1";
+const CALL_THEN_STORE: &str = "call fn0(v3, v3) / store region0 v1, v0 / return v1";
+
+#[test]
+fn results_and_traps() {
+    expect("expected return 1, got return 2", "return v1", "return v2");
+    expect("got trap user2", "trap user1", "trap user2");
+    expect("got trap user1 @0002", "@1 trap user1", "@2 trap user1");
+    expect(
+        "got trap heap_oob",
+        "return v1",
+        "v5 = load.i64 v3 / return v1",
+    );
+    expect(
+        "got trap heap_oob",
+        "return v1",
+        "store v3, v0+4092 / return v1",
+    );
+    expect(
+        "got trap int_divz",
+        "return v1",
+        "v5 = udiv v1, v3 / return v1",
+    );
+    expect("same", "@1 trapz v3, user1 / return v1", "@1 trap user1");
+}
+
+#[test]
+fn termination() {
+    let spin = "jump block1 / block1: / jump block1";
+    expect("expected no end", spin, "return v1");
+    expect("got no end", "return v1", spin);
+    expect("same", spin, spin);
+    let slow = "jump block1(v3) / block1(v5: i64): / v6 = iadd v5, v1 / v7 = ushr v6, v2 /
+        v8 = ireduce.i8 v7 / v9 = iconst.i8 100 / v10 = icmp eq v8, v9 /
+        brif v10, block2, block1(v6) / block2: / return v1";
+    expect("same", slow, "return v1");
+}
+
+#[test]
+fn memory_at_a_return_and_at_a_trap() {
+    expect("at `return 1`", "store v1, v0 / return v1", "return v1");
+    let (before, after) = ("store v1, v0 / trap user1", "trap user1");
+    expect("at `trap user1`", before, after);
+    Plant::promising(|promises| promises.traps_are_fatal = true).expect("same", before, after);
+    expect("same", "store v1, v4 / trap user1", "trap user1");
+    expect(
+        "same",
+        "store v2, v0 / store v1, v0 / return v1",
+        "store v1, v0 / return v1",
+    );
+}
+
+#[test]
+fn calls_and_their_arguments() {
+    let call = "call fn0(v1, v1) / return v1";
+    expect("got none", call, "return v1");
+    expect("to be none", "return v1", call);
+    expect(
+        "got call %outside(0x1, 0x2)",
+        call,
+        "call fn0(v1, v2) / return v1",
+    );
+    Plant::declaring(Reach::Anything, Reach::Nothing).expect("same", call, "return v1");
+    expect(
+        "same",
+        "store v3, v0 / return v1",
+        "v5 = iconst.i64 8 / call fn2(v0, v3, v5) / return v1",
+    );
+}
+
+#[test]
+fn a_call_sees_what_its_effects_allow() {
+    expect("at `call %outside", STORE_THEN_CALL, CALL_THEN_STORE);
+    let reading = |reads| Plant::declaring(reads, Reach::Arguments);
+    for (verdict, reads) in [
+        ("at `call", Reach::Anything),
+        ("at `call", Reach::Regions(vec![0])),
+        ("same", Reach::Regions(vec![1])),
+        ("same", Reach::Arguments),
+        ("same", Reach::Nothing),
+    ] {
+        reading(reads).expect(verdict, STORE_THEN_CALL, CALL_THEN_STORE);
+    }
+    let pass = |body: &str| body.replace("fn0(v3", "fn0(v0");
+    reading(Reach::Arguments).expect("at `call", &pass(STORE_THEN_CALL), &pass(CALL_THEN_STORE));
+}
+
+#[test]
+fn slots_are_visible_once_they_escape() {
+    let call = "call fn0(v3, v3) / return v1";
+    for (verdict, escape) in [
+        ("same", ""),
+        ("at `call", "call fn0(v4, v3) /"),
+        ("at `call", "store v4, v0 /"),
+        ("same", "store v4, v0 / store v3, v0 /"),
+    ] {
+        let after = format!("store v3, v4 / {escape} {call}");
+        expect(
+            verdict,
+            &format!("store v3, v4 / {escape} store v1, v4 / {call}"),
+            &after,
+        );
+    }
+}
+
+#[test]
+fn side_tables() {
+    let mapped = "store v1, v4 / call fn0(v3, v3), stack_map=[i64 @ ss0+0]";
+    let reloaded = format!("{mapped} / v5 = load.i64 v4 / return v5");
+    expect("got return 1", &reloaded, &format!("{mapped} / return v1"));
+    expect(
+        "at `call",
+        &reloaded,
+        &reloaded.replace("store v1", "store v2"),
+    );
+    expect(
+        "event 0",
+        &reloaded,
+        &reloaded.replace(", stack_map=[i64 @ ss0+0]", ""),
+    );
+    expect(
+        "event 0",
+        "<1> sequence_point / return v1",
+        "sequence_point / return v1",
+    );
+    expect("same", "return v1", "sequence_point / return v1");
+}
+
+#[test]
+fn barriers() {
+    expect(
+        "at `fence",
+        "store v1, v0 / fence / return v1",
+        "fence / store v1, v0 / return v1",
+    );
+    let second = "atomic_store v2, v0 / return v1";
+    expect(
+        "event 0",
+        &format!("atomic_store v1, v0 / {second}"),
+        second,
+    );
+    let add = "v5 = atomic_rmw.i64 add v0, v2 / v6 = atomic_cas.i64 v0, v2, v1 /";
+    expect(
+        "expected return 1, got return 2",
+        &format!("{add} v7 = load.i64 v0 / return v7"),
+        &format!("{add} return v6"),
+    );
+}
+
+#[test]
+fn exceptions() {
+    let catch = "try_call fn1(v1, v2), sig0, block1, [tag0: block1, tag1: block2(exn0)] /
+        block1: / return v3 / block2(v5: i64): / return v5";
+    expect(
+        "expected return 2, got throw tag1",
+        catch,
+        &catch.replace("tag1", "tag7"),
+    );
+}
+
+#[test]
+fn invented_stores() {
+    let write_back = "v5 = load.i64 region0 v0 / store region0 v5, v0 / return v5";
+    let load = "v5 = load.i64 region0 v0 / return v5";
+    expect("invented store", load, write_back);
+    expect(
+        "invented store",
+        "store v1, v0 / return v1",
+        "store v2, v0 / store v1, v0 / return v1",
+    );
+    expect(
+        "invented store",
+        "istore8 v1, v0 / return v1",
+        "store v1, v0 / return v1",
+    );
+    expect("same", "return v1", "store v1, v4 / return v1");
+    let unshared = Plant::promising(|promises| promises.unshared = Regions::Only(vec![0]));
+    unshared.expect("same", load, write_back);
+}
+
+#[test]
+fn invented_loads() {
+    let load = "v5 = load.i64 notrap v0+8 / return v1";
+    expect("invented load", "return v1", load);
+    expect(
+        "same",
+        "return v1",
+        &load.replace("notrap", "notrap can_move"),
+    );
+    let around = "store v1, v0 / store v1, v0+16 /";
+    expect(
+        "same",
+        &format!("{around} return v1"),
+        &format!("{around} {load}"),
+    );
+    let call = format!("{around} call fn0(v3, v3) /");
+    expect(
+        "invented load",
+        &format!("{call} return v1"),
+        &format!("{call} {load}"),
+    );
+    for (verdict, dereferenceable) in [("invented load", 15), ("same", 16)] {
+        let promise = ParamPromise {
+            no_alias: false,
+            dereferenceable,
+        };
+        Plant::promising(|promises| promises.params = vec![promise]).expect(
+            verdict,
+            "return v1",
+            load,
+        );
+    }
+}
+
+#[test]
+fn false_flags_in_the_subject() {
+    expect(
+        "faults at 0x0",
+        "v5 = load.i64 v3 / return v5",
+        "v5 = load.i64 notrap v3 / return v5",
+    );
+    expect(
+        "faults",
+        "return v1",
+        "v5 = load.i64 notrap v4+1 / return v1",
+    );
+    expect(
+        "misaligned",
+        "store v1, v0+1 / return v1",
+        "store aligned v1, v0+1 / return v1",
+    );
+}
+
+#[test]
+fn volatile_accesses_and_polls() {
+    let once = "v5 = load.i64 region1 v0 / return v5";
+    let twice = format!("v6 = load.i64 region1 v0 / {once}");
+    expect("same", &twice, once);
+    let volatile = Plant::promising(|promises| promises.volatile = Regions::Only(vec![1]));
+    volatile.expect("volatile access 1", &twice, once);
+
+    let signal = Some(Signal {
+        address: HEAP,
+        period: 3,
+    });
+    let spin = "jump block1 / block1: / POLL brif v5, block2, block1 / block2: / return v1";
+    let poll = "v5 = load.i32 v0 /";
+    let hoisted = format!("{poll} {}", spin.replace("POLL", ""));
+    Plant {
+        signal,
+        ..Plant::default()
+    }
+    .expect("got no end", &spin.replace("POLL", poll), &hoisted);
+}
+
+#[test]
+fn byte_order_and_extension() {
+    let returns = |value: i64, body: &str| {
+        expect(
+            &format!("expected return {value},"),
+            &format!("{body} / return v6"),
+            "trap user1",
+        );
+    };
+    returns(1 << 56, "store big v1, v0 / v6 = load.i64 little v0");
+    returns(
+        -256,
+        "v5 = iconst.i64 255 / istore16 v5, v0 / v6 = sload16.i64 big v0",
+    );
+    returns(
+        -1,
+        "v5 = ineg v1 / store v5, v0 / v7 = sload32x2 v0 / v6 = extractlane v7, 1",
+    );
+    returns(
+        2 << 56,
+        "store v2, v0+8 / v5 = load.i64x2 big v0 / v6 = extractlane v5, 1",
+    );
+    returns(
+        1,
+        "store v1, v0+4088 / v6 = load.i64 v0+4088 / v7 = load.i128 v0+4088",
+    );
+}
+
+#[test]
+fn an_undefined_reference_proves_nothing() {
+    for (why, body) in [
+        ("faults", "v5 = load.i64 notrap v3"),
+        ("read before it is written", "v5 = load.i64 v4"),
+        (
+            "two regions",
+            "store region0 v1, v0 / store region1 v1, v0+4",
+        ),
+        (
+            "`readonly`",
+            "v5 = load.i64 readonly region0 v0 / store v1, v0",
+        ),
+        ("not modelled", "v5 = get_frame_pointer.i64"),
+    ] {
+        let verdict = Plant::default().verdict(&format!("{body} / return v1"), "return v2");
+        assert!(
+            verdict.starts_with("unknown") && verdict.contains(why),
+            "{verdict}"
+        );
+    }
+    let initialised = "store region0 v1, v0 / v5 = load.i64 readonly region0 v0";
+    expect(
+        "got return 0",
+        &format!("{initialised} / return v5"),
+        &format!("{initialised} / return v3"),
+    );
+}
