@@ -20,7 +20,7 @@ fn filetests() {
     let skipped: BTreeSet<_> = verdicts.iter().flat_map(|v| &v.skipped).collect();
     for reason in skipped {
         // Unlike `eprintln!`, this is shown when the test passes.
-        writeln!(io::stderr(), "filetests skipped: {reason}").unwrap();
+        let _ = writeln!(io::stderr(), "filetests skipped: {reason}");
     }
     let failures = verdicts.iter().flat_map(|verdict| &verdict.failures);
     let failures: Vec<_> = failures.map(|error| format!("FAIL {error}")).collect();

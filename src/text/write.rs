@@ -42,7 +42,7 @@ fn is_in_body(comment: &Comment) -> bool {
     matches!(comment.entity, AnyEntity::Block(_) | AnyEntity::Inst(_))
 }
 
-/// `func` as CLIF. Unlike its `Display`, this keeps the flags of `atomic_rmw` and `atomic_cas`.
+/// `func` as CLIF. Unlike its `Display`, this keeps dynamic types and the flags of atomics.
 pub fn function_text(func: &Function) -> String {
     let mut text = String::new();
     decorate_function(&mut Writer { preamble: &[] }, &mut text, func).expect("strings grow");
@@ -94,7 +94,13 @@ impl FuncWriter for Writer<'_> {
         for comment in self.comments_on(AnyEntity::Function) {
             writeln!(w, "    {comment}")?;
         }
-        self.super_preamble(w, func)
+        let any = self.super_preamble(w, func)?;
+        // Cranelift prints no dynamic types.
+        for (ty, data) in &func.dfg.dynamic_types {
+            let definition = format_args!("{}*{}", data.base_vector_ty, data.dynamic_scale);
+            self.write_entity_definition(w, func, ty.into(), &definition)?;
+        }
+        Ok(any)
     }
 
     fn write_entity_definition(
@@ -129,17 +135,31 @@ impl FuncWriter for Writer<'_> {
         inst: Inst,
         indent: usize,
     ) -> fmt::Result {
-        let data = &func.dfg.insts[inst];
-        let (InstructionData::AtomicRmw { flags, .. } | InstructionData::AtomicCas { flags, .. }) =
-            *data
-        else {
-            return PlainWriter.write_instruction(w, func, aliases, inst, indent);
-        };
-        // Cranelift prints these two without their flags, which loses the byte order.
         let mut text = String::new();
         PlainWriter.write_instruction(&mut text, func, aliases, inst, indent)?;
-        let opcode = text.find(&data.opcode().to_string()).ok_or(fmt::Error)?;
-        let (head, operands) = text.split_at(opcode + text[opcode..].find(' ').ok_or(fmt::Error)?);
-        write!(w, "{head}{}{operands}", func.dfg.mem_flags[flags])
+        restore_atomic_flags(&mut text, func, inst);
+        name_dynamic_types(&mut text, func);
+        w.write_str(&text)
+    }
+}
+
+/// Cranelift prints `atomic_rmw` and `atomic_cas` without their flags, which loses the byte order.
+fn restore_atomic_flags(text: &mut String, func: &Function, inst: Inst) {
+    let data = func.dfg.insts[inst];
+    if let InstructionData::AtomicRmw { flags, .. } | InstructionData::AtomicCas { flags, .. } =
+        data
+        && let Some(opcode) = text.find(&data.opcode().to_string())
+        && let Some(length) = text[opcode..].find(' ')
+    {
+        text.insert_str(opcode + length, &func.dfg.mem_flags[flags].to_string());
+    }
+}
+
+/// The reader knows a dynamic vector type only by the name of its declaration.
+fn name_dynamic_types(text: &mut String, func: &Function) {
+    for (name, data) in &func.dfg.dynamic_types {
+        if let Some(ty) = data.concrete() {
+            *text = text.replace(&format!(".{ty}"), &format!(".{name}"));
+        }
     }
 }
