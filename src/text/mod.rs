@@ -11,9 +11,9 @@
 
 mod error;
 mod header;
-mod limits;
 mod optimize;
 mod read;
+mod screen;
 mod write;
 
 pub use error::{Error, catch_panic};

@@ -1,6 +1,6 @@
 //! From bytes to verified functions.
 
-use super::{Comment, Error, Header, SourceFile, SourceFunction, catch_panic, limits};
+use super::{Comment, Error, Header, SourceFile, SourceFunction, catch_panic, screen};
 use cranelift_codegen::settings::{self, Flags, FlagsOrIsa};
 use cranelift_codegen::verifier::{VerifierError, verify_function};
 use cranelift_reader::{ParseOptions, ParseResult, TestFile};
@@ -30,7 +30,7 @@ impl SourceFile {
     /// Parses and verifies `text`, which errors will call `name`.
     pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        if let Some((line, message)) = limits::find_huge_entity(&text) {
+        if let Some((line, message)) = screen::find_fault(&text) {
             return Err(Error::new(name, Some(line), message));
         }
         let (header, code) = Header::parse(name, &text)?;

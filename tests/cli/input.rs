@@ -69,7 +69,14 @@ fn bad_files_are_refused_with_line_and_cause() {
             format!("target x86_64\nset is_pic\n{DOUBLE}"),
             "a.clif:2: `set` has no effect",
         ),
-        ("\0asm\x01\0\0\0".to_owned(), "a.clif:1: invalid character"),
+        (
+            "\0asm\x01\0\0\0".to_owned(),
+            "a.clif:1: unexpected character U+0000",
+        ),
+        (
+            edited("= ", "=\u{a0}"),
+            "a.clif:3: unexpected character U+00A0",
+        ),
     ];
     for (text, message) in cases {
         let folder = Folder::with(text);
