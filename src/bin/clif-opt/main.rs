@@ -3,6 +3,7 @@
 mod bench;
 mod common;
 mod compile;
+mod fuzz;
 mod memssa;
 mod opt;
 mod output;
@@ -25,6 +26,7 @@ enum Command {
     Compile(compile::Args),
     Test(test::Args),
     Bench(bench::Args),
+    Fuzz(fuzz::Args),
 }
 
 fn dispatch(command: Command) -> Result<()> {
@@ -35,6 +37,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Compile(args) => compile::run(&args),
         Command::Test(args) => test::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Fuzz(args) => fuzz::run(&args),
     }
 }
 

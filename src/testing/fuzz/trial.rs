@@ -1,0 +1,254 @@
+//! One generated program, the way it is optimised, and the report if that goes wrong.
+
+use crate::testing::dice::Dice;
+use crate::testing::program::{Evidence, Failure, Program};
+use crate::testing::{generator, script, shrink};
+use crate::text::{Header, Target, catch_panic, function_text, remark_text};
+use crate::{Optimizer, Options, Pass, Remark};
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use std::fmt::Write;
+use std::mem::discriminant;
+use std::sync::LazyLock;
+
+/// Several times the steps of the longest generated run that ends.
+const FUEL: u64 = 12_000;
+
+/// The machines to optimise for, with their weights. They differ in their registers, and in
+/// whether speculation is allowed.
+static MACHINES: LazyLock<[(i64, Machine); 3]> = LazyLock::new(|| {
+    [
+        (13, "x86_64", "enable_licm=true"),
+        (6, "aarch64", "enable_licm=true"),
+        (1, "x86_64", "enable_licm=false"),
+    ]
+    .map(|(weight, triple, flag)| {
+        let mut target = Header::default().target_for(triple.parse().expect("a valid triple"));
+        // `Options::verify` decides how much is verified.
+        target.flags = vec![flag.to_owned(), "enable_verifier=false".to_owned()];
+        let isa = target.isa().expect("both back ends are built in");
+        (weight, Machine { target, isa })
+    })
+});
+
+struct Machine {
+    target: Target,
+    isa: OwnedTargetIsa,
+}
+
+/// How to optimise generated programs.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The passes, as `--passes` takes them, or `None` for a random list each time.
+    pub passes: Option<String>,
+    /// Whether to run the verifiers after every pass.
+    pub verify: bool,
+}
+
+impl Plan {
+    /// The default pipeline, verified.
+    pub fn default_pipeline() -> Self {
+        Self {
+            passes: Some("default".to_owned()),
+            verify: true,
+        }
+    }
+
+    /// Random passes in a random order, verified.
+    pub fn random_passes() -> Self {
+        Self {
+            passes: None,
+            verify: true,
+        }
+    }
+}
+
+/// A program, and everything that decides how its first function is optimised.
+#[derive(Clone)]
+pub struct Trial {
+    /// The program.
+    pub program: Program,
+    passes: Vec<String>,
+    machine: &'static Machine,
+    verify: bool,
+    bisect_limit: Option<usize>,
+}
+
+impl Trial {
+    /// Draws a trial. The program depends on `dice` alone, whatever the plan.
+    pub fn draw(dice: &mut Dice, plan: &Plan) -> Self {
+        let machine = dice.weighted(
+            &MACHINES
+                .each_ref()
+                .map(|(weight, machine)| (*weight, machine)),
+        );
+        let names: Vec<_> = Pass::ALL.iter().map(|pass| pass.name).collect();
+        let (picks, count) = (
+            [(); 10].map(|()| dice.index(256)),
+            dice.range(1, 10) as usize,
+        );
+        let random = picks[..count]
+            .iter()
+            .filter_map(|pick| names.iter().cycle().nth(*pick));
+        let passes = match &plan.passes {
+            Some(list) => list.split(',').map(String::from).collect(),
+            None => random.map(|&name| name.to_owned()).collect(),
+        };
+        Self {
+            program: generator::generate(dice),
+            passes,
+            machine,
+            verify: plan.verify,
+            bisect_limit: None,
+        }
+    }
+
+    /// The optimised first function, and the remarks on it.
+    pub fn optimize(&self) -> Result<(Function, Vec<Remark>), Failure> {
+        let crash = |error: crate::Error| Failure::Crash(error.to_string());
+        let mut optimizer = Optimizer::new(Options {
+            pipeline: self.pass_list().parse().map_err(crash)?,
+            promises: self.program.promises.clone(),
+            verify: self.verify,
+            remarks: true,
+            bisect_limit: self.bisect_limit,
+            ..Options::default()
+        });
+        for (callee, effects) in &self.program.effects {
+            optimizer.declare(callee.clone(), effects.clone());
+        }
+        let mut func = self.program.functions[0].clone();
+        let run = || {
+            Ok(optimizer
+                .run(&mut func, &*self.machine.isa)?
+                .remarks
+                .clone())
+        };
+        let remarks = catch_panic(run)
+            .map_err(|panic| Failure::Crash(format!("the optimiser panicked: {panic}")))?;
+        Ok((func, remarks.map_err(crash)?))
+    }
+
+    /// Optimises the program and judges the result.
+    pub fn run(&self) -> Result<(Evidence, Vec<Remark>), Failure> {
+        let (func, remarks) = self.optimize()?;
+        Ok((
+            self.program.judge(&[func], &*self.machine.isa, FUEL)?,
+            remarks,
+        ))
+    }
+
+    /// Shrinks a trial that ended in `failure`, and returns it as a filetest.
+    pub fn explain(mut self, failure: Failure) -> String {
+        // With the verifiers on, the pass that breaks something is the one that gets the blame.
+        self.verify = true;
+        let mut failure = self.run().err().unwrap_or(failure);
+        let mut still_fails = |trial: &Self| match trial.run() {
+            Err(other) if is_alike(&failure, &other) => {
+                failure = other;
+                true
+            }
+            _ => false,
+        };
+        let with = |program: &Program| Self {
+            program: program.clone(),
+            ..self.clone()
+        };
+        self.program = shrink::shrink(self.program.clone(), |program| still_fails(&with(program)));
+        for index in (0..self.passes.len()).rev() {
+            let mut shorter = self.clone();
+            shorter.passes.remove(index);
+            if still_fails(&shorter) {
+                self = shorter;
+            }
+        }
+
+        let mut text: String = failure
+            .to_string()
+            .lines()
+            .map(|line| format!("; {line}\n"))
+            .collect();
+        if let Some(culprit) = self.first_bad_transform() {
+            _ = writeln!(text, "; {culprit}");
+        }
+        text + &self.filetest()
+    }
+
+    fn first_bad_transform(&self) -> Option<String> {
+        let limited = |limit| Self {
+            bisect_limit: Some(limit),
+            ..self.clone()
+        };
+        let limit = (0..1000).find(|&limit| limited(limit).run().is_err())?;
+        let remarks = limited(limit)
+            .optimize()
+            .map_or(Vec::new(), |(_, remarks)| remarks);
+        let last = remarks.iter().rfind(|remark| remark.declined.is_none());
+        let last =
+            last.map(|remark| format!(", at {}", remark_text(&self.program.functions[0], remark)));
+        Some(format!(
+            "It first fails with --bisect-limit {limit}{}",
+            last.unwrap_or_default()
+        ))
+    }
+
+    fn pass_list(&self) -> String {
+        match self.passes.is_empty() {
+            true => "none".to_owned(),
+            false => self.passes.join(","),
+        }
+    }
+
+    /// The trial as a file that `clif-opt test` repeats.
+    pub fn filetest(&self) -> String {
+        let Target { triple, flags } = &self.machine.target;
+        let (passes, machine) = (self.pass_list(), triple.architecture);
+        let mut text = format!(
+            "test oracle passes={passes}\nset {}\ntarget {machine}\n",
+            flags[0]
+        );
+        _ = writeln!(
+            text,
+            "; {:?}\n; {:?}",
+            self.program.promises, self.program.effects
+        );
+        for (index, func) in self.program.functions.iter().enumerate() {
+            _ = write!(text, "\n{}", function_text(func));
+            let inputs = self
+                .program
+                .inputs
+                .iter()
+                .filter(|input| input.entry == index);
+            text.extend(inputs.map(script::input_text));
+        }
+        text
+    }
+}
+
+/// Whether shrinking may go from one failure to the other without losing sight of the bug.
+fn is_alike(first: &Failure, second: &Failure) -> bool {
+    use Failure::*;
+    let letters = |message: &str| -> String {
+        message
+            .chars()
+            .filter(char::is_ascii_alphabetic)
+            .take(40)
+            .collect()
+    };
+    match (first, second) {
+        (Crash(first), Crash(second)) => letters(first) == letters(second),
+        (
+            Miscompile {
+                after_cranelift: late,
+                difference,
+                ..
+            },
+            Miscompile {
+                after_cranelift: other_late,
+                difference: other,
+                ..
+            },
+        ) => late == other_late && discriminant(difference) == discriminant(other),
+        _ => false,
+    }
+}
