@@ -3,7 +3,7 @@
 #![cfg(feature = "testing")]
 
 use clif_opt::testing::dice::{Dice, seeded_bytes};
-use clif_opt::testing::fuzz::{Plan, assert_equivalent};
+use clif_opt::testing::fuzz::{Plan, assert_equivalent, assert_parsers_cope};
 use clif_opt::testing::generator::generate;
 use clif_opt::testing::oracle::Ending;
 use clif_opt::testing::program::Program;
@@ -51,12 +51,17 @@ fn a_fuzzer_may_supply_few_bytes() {
 }
 
 #[test]
+fn parsers_cope_with_any_text() {
+    (0..3000).for_each(|seed| assert_parsers_cope(&seeded_bytes(seed)));
+}
+
+#[test]
 fn generated_programs_are_valid_and_nearly_always_defined() {
     let isa = isa();
     let (mut runs, mut undefined, mut returns, mut traps) = (0, Vec::new(), 0, 0);
     for program in (0..500).map(program) {
         verify_function(&program.functions[0], &*isa).unwrap();
-        let image = program.link(&[]);
+        let image = program.link();
         for input in &program.inputs {
             let trace = image.run(input, FUEL);
             runs += 1;
@@ -110,4 +115,43 @@ fn a_planted_bug_is_found_and_shrinks() {
         "{}",
         small.functions[0]
     );
+}
+
+/// The pages cannot be mapped everywhere, and x86-64 Linux is where they surely can.
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod on_hardware {
+    use super::*;
+    use clif_opt::testing::fuzz::on_hardware;
+
+    #[test]
+    fn optimised_code_does_what_the_oracle_says() {
+        let plan = Plan {
+            native: true,
+            ..Plan::default_pipeline()
+        };
+        (600..660).for_each(|seed| assert_equivalent(&seeded_bytes(seed), &plan));
+    }
+
+    #[test]
+    fn the_oracle_describes_the_machine() {
+        let mut runs = 0;
+        for program in (0..30).map(program) {
+            let agreement = on_hardware(&program, &program.functions[0], FUEL).unwrap();
+            // At `speed`, stock Cranelift has faults of its own.
+            let is_at_speed = |excuse: &String| excuse.contains("opt_level=speed");
+            assert!(agreement.excused.iter().all(is_at_speed), "{agreement:?}");
+            runs += agreement.runs;
+        }
+        assert!(runs > 100, "only {runs} runs agree");
+    }
+
+    #[test]
+    fn a_planted_bug_shows() {
+        let shows = |program: Program| {
+            let wrong = hoist_stores_over_checks(&program.functions[0]);
+            let error = on_hardware(&program, &wrong, FUEL).err();
+            error.is_some_and(|error| error.to_string().contains("differs from the oracle"))
+        };
+        assert!((0..200).map(program).any(shows));
+    }
 }

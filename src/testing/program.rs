@@ -7,7 +7,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
-use std::cell::LazyCell;
+use std::cell::OnceCell;
 use std::fmt;
 
 /// Everything that the oracle needs to run unoptimised code.
@@ -69,34 +69,82 @@ pub struct Evidence {
 }
 
 impl Program {
-    /// Links the program, with `replacements` in place of as many of its first functions.
-    pub fn link<'a>(&'a self, replacements: &'a [Function]) -> Image<'a> {
-        let functions = replacements
-            .iter()
-            .chain(&self.functions[replacements.len()..]);
-        Image::link(functions, &self.effects, &self.promises)
+    /// Links the program as it is.
+    pub fn link(&self) -> Image<'_> {
+        Image::link(&self.functions, &self.effects, &self.promises)
     }
 
-    /// Judges `optimised` as a replacement for the first functions, giving each input `fuel` steps.
-    ///
-    /// It is judged as it is, and again after [`Context::optimize`] on the inputs where that keeps
-    /// the behaviour of the original.
+    /// Judges `optimised` on the program's inputs, as a [`Rewrite`] of it.
     pub fn judge(
         &self,
         optimised: &[Function],
         isa: &dyn TargetIsa,
         fuel: u64,
     ) -> Result<Evidence, Failure> {
-        let stock = LazyCell::new(|| with_cranelift(&self.functions[..optimised.len()], isa));
-        let finished = match with_cranelift(optimised, isa) {
-            Err(message) if stock.is_ok() => return Err(Failure::Crash(message)),
-            finished => finished.ok(),
+        let rewrite = Rewrite::new(&self.functions, optimised, isa)?;
+        rewrite.judge(&self.effects, &self.promises, &self.inputs, fuel)
+    }
+}
+
+/// Functions before and after optimising.
+pub struct Rewrite<'a> {
+    original: &'a [Function],
+    optimised: &'a [Function],
+    isa: &'a dyn TargetIsa,
+    /// `optimised` after Cranelift's own passes, unless they fail on the original as well.
+    finished: Option<Vec<Function>>,
+    /// `original` after them, which is needed only to excuse a difference.
+    stock: OnceCell<Option<Vec<Function>>>,
+}
+
+impl<'a> Rewrite<'a> {
+    /// Takes `optimised` to replace as many of the first functions of `original`.
+    pub fn new(
+        original: &'a [Function],
+        optimised: &'a [Function],
+        isa: &'a dyn TargetIsa,
+    ) -> Result<Self, Failure> {
+        let mut rewrite = Self {
+            original,
+            optimised,
+            isa,
+            finished: None,
+            stock: OnceCell::new(),
         };
-        let (reference, subject) = (self.link(&[]), self.link(optimised));
-        let finished = finished.as_deref().map(|finished| self.link(finished));
+        match with_cranelift(optimised, isa) {
+            Err(message) if rewrite.stock().is_some() => return Err(Failure::Crash(message)),
+            finished => rewrite.finished = finished.ok(),
+        }
+        Ok(rewrite)
+    }
+
+    fn stock(&self) -> Option<&[Function]> {
+        let replaced = &self.original[..self.optimised.len()];
+        self.stock
+            .get_or_init(|| with_cranelift(replaced, self.isa).ok())
+            .as_deref()
+    }
+
+    /// Compares runs of up to `fuel` steps.
+    ///
+    /// The optimised functions are judged as they are, and again after [`Context::optimize`] on the
+    /// inputs where that keeps the behaviour of the original.
+    pub fn judge(
+        &self,
+        effects: &Effects,
+        promises: &Promises,
+        inputs: &[Input],
+        fuel: u64,
+    ) -> Result<Evidence, Failure> {
+        let link = |first| {
+            let rest = &self.original[<[Function]>::len(first)..];
+            Image::link(first.iter().chain(rest), effects, promises)
+        };
+        let (reference, subject) = (link(self.original), link(self.optimised));
+        let finished = self.finished.as_deref().map(link);
 
         let mut evidence = Evidence::default();
-        for (index, input) in self.inputs.iter().enumerate() {
+        for (index, input) in inputs.iter().enumerate() {
             let expected = reference.run(input, fuel);
             let compare = |image: &Image| oracle::compare(&reference, &expected, image, input);
             let failure = |after_cranelift, difference| Failure::Miscompile {
@@ -113,8 +161,8 @@ impl Program {
                 }
             }
             if let Some(Verdict::Different(difference)) = finished.as_ref().map(compare)
-                && let Ok(stock) = &*stock
-                && let Verdict::Same = compare(&self.link(stock))
+                && let Some(stock) = self.stock()
+                && let Verdict::Same = compare(&link(stock))
             {
                 return Err(failure(true, difference));
             }

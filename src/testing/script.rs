@@ -29,6 +29,15 @@ pub struct Case {
 }
 
 impl Case {
+    /// A case that expects nothing in particular.
+    pub fn new(line: usize, input: Input) -> Self {
+        Self {
+            line,
+            input,
+            ..Self::default()
+        }
+    }
+
     /// Whether `trace` is what the `expect` and `leaves` lines ask for.
     pub fn accepts(&self, trace: &Trace) -> Result<(), String> {
         let ending = trace.ending.to_string();
@@ -68,11 +77,7 @@ pub fn parse(file: &SourceFile) -> Result<Vec<Case>, Error> {
                         args,
                         ..Input::default()
                     };
-                    own.push(Case {
-                        line: comment.line,
-                        input,
-                        ..Case::default()
-                    });
+                    own.push(Case::new(comment.line, input));
                 }),
                 (_, Some(case)) => amend(case, keyword, rest.trim()),
                 ("noise" | "memory" | "signal" | "expect" | "leaves", None) => {

@@ -31,6 +31,10 @@ pub struct Args {
     #[arg(long)]
     no_verify: bool,
 
+    /// Also run the machine code, next to unmapped and read-only pages
+    #[arg(long)]
+    native: bool,
+
     /// Print the share of programs in which each transform fires
     #[arg(long)]
     stats: bool,
@@ -56,6 +60,7 @@ pub fn run(args: &Args) -> Result<()> {
     let plan = Plan {
         passes: (!args.random_passes).then(|| args.passes.clone()),
         verify: !args.no_verify,
+        native: args.native,
     };
     // Panics are failures to report once, but shrinking repeats each hundreds of times.
     panic::set_hook(Box::new(|_| {}));

@@ -1,6 +1,7 @@
 //! The `clif-opt` command.
 
 mod bench;
+mod check;
 mod common;
 mod compile;
 mod fuzz;
@@ -26,6 +27,7 @@ enum Command {
     Compile(compile::Args),
     Test(test::Args),
     Bench(bench::Args),
+    Check(check::Args),
     Fuzz(fuzz::Args),
 }
 
@@ -37,6 +39,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Compile(args) => compile::run(&args),
         Command::Test(args) => test::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Check(args) => check::run(&args),
         Command::Fuzz(args) => fuzz::run(&args),
     }
 }

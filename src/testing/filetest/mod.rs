@@ -3,6 +3,7 @@
 //! Each kind of test is a function in the table of subtests. `docs/filetests.md` describes them.
 
 mod expect;
+mod oracle;
 mod subtests;
 
 use super::files::write_whole;
@@ -27,6 +28,7 @@ const SUBTESTS: &[Subtest] = &[
     Subtest { name: "memssa", flags: &[PRECISE], run: subtests::memssa },
     Subtest { name: "compile", flags: &[PRECISE], run: subtests::compile },
     Subtest { name: "run", flags: &[], run: subtests::run },
+    Subtest { name: "oracle", flags: &[], run: oracle::run },
 ];
 
 const PRECISE: &str = "precise-output";

@@ -1,9 +1,14 @@
 //! The properties that `clif-opt fuzz`, the fuzz targets and `cargo test` share.
 
+mod hardware;
+mod print;
 mod stats;
+mod syntax;
 mod trial;
 
+pub use hardware::{Agreement, on_hardware};
 pub use stats::Stats;
+pub use syntax::assert_parsers_cope;
 pub use trial::{Plan, Trial};
 
 use super::dice::Dice;

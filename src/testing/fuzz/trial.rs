@@ -1,14 +1,16 @@
 //! One generated program, the way it is optimised, and the report if that goes wrong.
 
+use super::print::program_text;
 use crate::testing::dice::Dice;
 use crate::testing::program::{Evidence, Failure, Program};
-use crate::testing::{generator, script, shrink};
-use crate::text::{Header, Target, catch_panic, function_text, remark_text};
+use crate::testing::{generator, shrink};
+use crate::text::{Header, Target, catch_panic, remark_text};
 use crate::{Optimizer, Options, Pass, Remark};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use std::fmt::Write;
 use std::mem::discriminant;
+use std::slice;
 use std::sync::LazyLock;
 
 /// Several times the steps of the longest generated run that ends.
@@ -43,6 +45,8 @@ pub struct Plan {
     pub passes: Option<String>,
     /// Whether to run the verifiers after every pass.
     pub verify: bool,
+    /// Whether to run the machine code too, next to protected pages.
+    pub native: bool,
 }
 
 impl Plan {
@@ -51,6 +55,7 @@ impl Plan {
         Self {
             passes: Some("default".to_owned()),
             verify: true,
+            native: false,
         }
     }
 
@@ -59,6 +64,7 @@ impl Plan {
         Self {
             passes: None,
             verify: true,
+            native: false,
         }
     }
 }
@@ -71,6 +77,7 @@ pub struct Trial {
     passes: Vec<String>,
     machine: &'static Machine,
     verify: bool,
+    native: bool,
     bisect_limit: Option<usize>,
 }
 
@@ -99,6 +106,7 @@ impl Trial {
             passes,
             machine,
             verify: plan.verify,
+            native: plan.native,
             bisect_limit: None,
         }
     }
@@ -132,10 +140,14 @@ impl Trial {
     /// Optimises the program and judges the result.
     pub fn run(&self) -> Result<(Evidence, Vec<Remark>), Failure> {
         let (func, remarks) = self.optimize()?;
-        Ok((
-            self.program.judge(&[func], &*self.machine.isa, FUEL)?,
-            remarks,
-        ))
+        let evidence = self
+            .program
+            .judge(slice::from_ref(&func), &*self.machine.isa, FUEL)?;
+        if self.native {
+            let compared = super::on_hardware(&self.program, &func, FUEL);
+            compared.map_err(|error| Failure::Crash(format!("{error:#}")))?;
+        }
+        Ok((evidence, remarks))
     }
 
     /// Shrinks a trial that ended in `failure`, and returns it as a filetest.
@@ -203,25 +215,11 @@ impl Trial {
     pub fn filetest(&self) -> String {
         let Target { triple, flags } = &self.machine.target;
         let (passes, machine) = (self.pass_list(), triple.architecture);
-        let mut text = format!(
+        let text = format!(
             "test oracle passes={passes}\nset {}\ntarget {machine}\n",
             flags[0]
         );
-        _ = writeln!(
-            text,
-            "; {:?}\n; {:?}",
-            self.program.promises, self.program.effects
-        );
-        for (index, func) in self.program.functions.iter().enumerate() {
-            _ = write!(text, "\n{}", function_text(func));
-            let inputs = self
-                .program
-                .inputs
-                .iter()
-                .filter(|input| input.entry == index);
-            text.extend(inputs.map(script::input_text));
-        }
-        text
+        text + &program_text(&self.program)
     }
 }
 

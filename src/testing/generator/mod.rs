@@ -22,7 +22,7 @@ use super::dice::Dice;
 use super::program::Program;
 
 /// How many inputs each program gets.
-const INPUTS: usize = 3;
+const INPUTS: usize = 4;
 
 /// Draws a program. Its first function is the one to optimise, and the rest are its callees.
 pub fn generate(dice: &mut Dice) -> Program {

@@ -153,7 +153,14 @@ impl Machine<'_> {
         flags: MemFlagsData,
     ) {
         let regions = &self.func().dfg.alias_regions;
+        let operands = self.func().dfg.inst_args(self.frame().inst);
+        let pointer = match self.data().opcode() {
+            opcode if opcode.is_call() => None,
+            opcode if opcode.can_load() => operands.first(),
+            _ => operands.last(),
+        };
         self.accesses.push(Access {
+            pointer: pointer.copied(),
             address,
             len: ty.bytes() as u8,
             kind,

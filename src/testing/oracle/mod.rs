@@ -46,8 +46,10 @@ pub enum Verdict {
     Unknown(String),
 }
 
-/// How many times as many steps one side may take as the other before it counts as endless.
-const PATIENCE: u64 = 50;
+/// How many times as many steps the subject may take before it counts as endless.
+const SLOWDOWN: u64 = 4;
+/// Likewise the reference, which may well be much slower.
+const SPEED_UP: u64 = 32;
 
 /// Judges `subject` on `input`, against the trace that `reference` left on it.
 pub fn compare(reference: &Image, expected: &Trace, subject: &Image, input: &Input) -> Verdict {
@@ -57,12 +59,12 @@ pub fn compare(reference: &Image, expected: &Trace, subject: &Image, input: &Inp
     let endless = matches!(expected.ending, Ending::OutOfFuel);
     let fuel = match endless {
         true => expected.steps,
-        false => (expected.steps + 100) * PATIENCE,
+        false => (expected.steps + 1000) * SLOWDOWN,
     };
     let actual = subject.run(input, fuel);
     if endless && !matches!(actual.ending, Ending::OutOfFuel) {
         // The subject may only be quicker.
-        let longer = reference.run(input, fuel * PATIENCE);
+        let longer = reference.run(input, fuel * SPEED_UP);
         return judge(reference, &longer, &actual, input);
     }
     judge(reference, expected, &actual, input)

@@ -396,3 +396,20 @@ fn an_undefined_reference_proves_nothing() {
         &format!("{initialised} / return v3"),
     );
 }
+
+#[test]
+fn a_false_promise_proves_nothing() {
+    let promising = |no_alias, dereferenceable| {
+        Plant::promising(|promises| {
+            promises.params = vec![ParamPromise {
+                no_alias,
+                dereferenceable,
+            }]
+        })
+    };
+    let stores =
+        "v5 = iadd v0, v1 / store v1, v5 / v6 = iconst.i64 0x100000 / store v1, v6+8 / return v1";
+    promising(true, 0).expect("unknown: parameter 0 has an alias", stores, "return v2");
+    promising(true, 0).expect("got return 2", &stores.replace("+8", "+9"), "return v2");
+    promising(false, 0x2001).expect("not dereferenceable", "return v1", "return v2");
+}

@@ -2,10 +2,10 @@
 
 use super::bytes;
 use super::input::HEAP;
-use super::memory::Object;
+use super::memory::{Object, is_stack_address};
 use crate::{CallEffects, Callee};
 use cranelift_codegen::data_value::DataValue;
-use cranelift_codegen::ir::{DebugTag, Opcode, SourceLoc, TrapCode, UserStackMapEntry};
+use cranelift_codegen::ir::{DebugTag, Opcode, SourceLoc, TrapCode, UserStackMapEntry, Value};
 use std::fmt;
 
 /// Everything that a run did.
@@ -27,6 +27,14 @@ impl Trace {
     pub fn heap(&self) -> &[u8] {
         debug_assert_eq!(self.memory[0].base, HEAP);
         &self.memory[0].bytes
+    }
+
+    /// The address and size of each load from the heap, in order.
+    pub fn heap_loads(&self) -> impl DoubleEndedIterator<Item = (u64, u8)> {
+        let loads = self.accesses.iter().filter(|access| {
+            matches!(access.kind, AccessKind::Load { .. }) && !is_stack_address(access.address)
+        });
+        loads.map(|load| (load.address, load.len))
     }
 }
 
@@ -142,6 +150,8 @@ pub(super) struct Access {
     pub bits: u128,
     /// The `user_id` of its region.
     pub region: Option<u32>,
+    /// Its address operand, unless a libcall or the collector made it.
+    pub pointer: Option<Value>,
     /// The position in [`Trace::activations`] of the call that made it.
     pub activation: u32,
     /// How many barriers, and calls that may unmap memory, had come and gone.

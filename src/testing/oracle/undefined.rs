@@ -5,6 +5,8 @@ use super::memory::{frame_address, is_stack_address};
 use super::trace::{Access, AccessKind, Ending, Trace};
 use super::{HEAP, Input, UNMAPPED, bytes};
 use crate::Promises;
+use cranelift_codegen::ir::{Function, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
 
 /// What has happened to one byte.
@@ -15,11 +17,19 @@ struct History<'a> {
     readonly_load: Option<&'a Access>,
 }
 
-pub fn check(trace: &Trace, input: &Input, promises: &Promises) -> Result<(), String> {
+pub fn check(
+    func: &Function,
+    trace: &Trace,
+    input: &Input,
+    promises: &Promises,
+) -> Result<(), String> {
     if let Ending::Undefined(why) | Ending::Unsupported(why) = &trace.ending {
         return Err(why.clone());
     }
-    for (arg, promise) in input.args.iter().zip(&promises.params) {
+    for (position, (arg, promise)) in input.args.iter().zip(&promises.params).enumerate() {
+        if promise.no_alias && is_aliased(trace, &derived_from(func, position)) {
+            return Err(format!("parameter {position} has an alias"));
+        }
         let (start, len) = (bytes::bits(arg), u128::from(promise.dereferenceable));
         if len > 0 && (start < HEAP.into() || start.saturating_add(len) > UNMAPPED.into()) {
             return Err(format!("{start:#x} is not dereferenceable"));
@@ -45,6 +55,61 @@ pub fn check(trace: &Trace, input: &Input, promises: &Promises) -> Result<(), St
         }
     }
     Ok(())
+}
+
+/// The values that may be computed from the parameter at `position` without going through memory.
+fn derived_from(func: &Function, position: usize) -> FxHashSet<Value> {
+    let (dfg, entry) = (&func.dfg, func.layout.entry_block().expect("it has run"));
+    let mut derived = FxHashSet::from_iter([dfg.block_params(entry)[position]]);
+    let mut known = 0;
+    while std::mem::replace(&mut known, derived.len()) < derived.len() {
+        for inst in func
+            .layout
+            .blocks()
+            .flat_map(|block| func.layout.block_insts(block))
+        {
+            let mut flow = |from: Value, to: &[Value]| {
+                if derived.contains(&dfg.resolve_aliases(from)) {
+                    derived.extend(to);
+                }
+            };
+            if !dfg.insts[inst].opcode().can_load() {
+                dfg.inst_args(inst)
+                    .iter()
+                    .for_each(|&arg| flow(arg, dfg.inst_results(inst)));
+            }
+            for edge in dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+            {
+                let params = dfg.block_params(edge.block(&dfg.value_lists));
+                for (arg, &param) in edge.args(&dfg.value_lists).zip(params) {
+                    arg.as_value()
+                        .into_iter()
+                        .for_each(|arg| flow(arg, &[param]));
+                }
+            }
+        }
+    }
+    let aliases = dfg
+        .values()
+        .filter(|&value| derived.contains(&dfg.resolve_aliases(value)));
+    aliases.collect()
+}
+
+/// Whether the outermost call reaches some byte both through `derived` and otherwise.
+fn is_aliased(trace: &Trace, derived: &FxHashSet<Value>) -> bool {
+    let mut is_through = FxHashMap::default();
+    let mut accesses = trace
+        .accesses
+        .iter()
+        .filter(|access| access.activation == 0);
+    accesses.any(|access| {
+        access.pointer.is_some_and(|pointer| {
+            let through = derived.contains(&pointer);
+            access
+                .addresses()
+                .any(|byte| *is_through.entry(byte).or_insert(through) != through)
+        })
+    })
 }
 
 impl<'a> History<'a> {

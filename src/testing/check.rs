@@ -1,0 +1,106 @@
+//! Puts the functions of a file through the oracle.
+
+use super::oracle::{Effects, Image, Input};
+use super::program::{Evidence, Failure, Rewrite};
+use super::script::{self, Case};
+use super::{explore, run_lines};
+use crate::Options;
+use crate::text::{Error, SourceFile};
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::TargetIsa;
+
+/// How much to run.
+#[derive(Clone, Copy, Debug)]
+pub struct Effort {
+    /// How many inputs to generate for each function.
+    pub attempts: usize,
+    /// How many steps each input that the file gives may take.
+    pub fuel: u64,
+}
+
+/// What came of one function.
+#[derive(Debug, Default)]
+pub struct Finding {
+    /// On how many inputs the optimised code behaved the same.
+    pub agreed: usize,
+    /// The inputs from the file that gave no verdict.
+    pub unknown: Vec<Error>,
+    /// The differences, and the `expect` and `leaves` lines that do not hold.
+    pub failures: Vec<Error>,
+}
+
+/// Judges each function of `file` on its `; input:` and `; run:` lines, and on generated inputs.
+pub fn check(
+    file: &SourceFile,
+    isa: &dyn TargetIsa,
+    options: &Options,
+    effort: Effort,
+) -> Result<Vec<Finding>, Error> {
+    let cases = cases(file)?;
+    let mut optimised = file.clone();
+    optimised.optimize(isa, options)?;
+    let effects = Effects::default();
+    let [original, optimised] = [file, &optimised]
+        .map(|file| -> Vec<Function> { file.funcs().into_iter().cloned().collect() });
+    let rewrite =
+        Rewrite::new(&original, &optimised, isa).map_err(|failure| file.error(failure))?;
+
+    let mut findings = Vec::new();
+    for (entry, function) in file.functions.iter().enumerate() {
+        let promises = &options.promises;
+        let image = Image::link(&original, &effects, promises);
+        let mut finding = Finding::default();
+        let name = &function.func.name;
+        let error = |line, message: String| file.error_at(line, format!("{name}: {message}"));
+
+        for case in cases.iter().filter(|case| case.input.entry == entry) {
+            let trace = image.run(&case.input, effort.fuel);
+            if let Some(why) = image.undefined_behaviour(&trace, &case.input) {
+                finding
+                    .unknown
+                    .push(error(case.line, format!("no verdict: {why}")));
+            } else if let Err(why) = case.accepts(&trace) {
+                finding
+                    .failures
+                    .push(error(case.line, format!("before optimising, {why}")));
+            } else {
+                match rewrite.judge(
+                    &effects,
+                    promises,
+                    std::slice::from_ref(&case.input),
+                    effort.fuel,
+                ) {
+                    Ok(Evidence { endings, .. }) => finding.agreed += endings.len(),
+                    Err(failure) => finding.failures.push(error(case.line, failure.to_string())),
+                }
+            }
+        }
+
+        let inputs = explore::inputs(&image, entry, &function.func.signature, effort.attempts);
+        match rewrite.judge(&effects, promises, &inputs, explore::FUEL) {
+            Ok(Evidence { endings, .. }) => finding.agreed += endings.len(),
+            Err(failure) => {
+                let mut message = failure.to_string();
+                if let Failure::Miscompile { input, .. } = failure {
+                    message += &format!(", on\n{}", script::input_text(&inputs[input]).trim_end());
+                }
+                finding.failures.push(error(function.line, message));
+            }
+        }
+        findings.push(finding);
+    }
+    Ok(findings)
+}
+
+fn cases(file: &SourceFile) -> Result<Vec<Case>, Error> {
+    let mut cases = script::parse(file)?;
+    for line in run_lines::parse(file)? {
+        let input = Input {
+            entry: line.function,
+            args: line.call().args,
+            ..Input::default()
+        };
+        cases.push(Case::new(line.line, input));
+    }
+    Ok(cases)
+}

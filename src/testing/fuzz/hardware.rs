@@ -1,0 +1,138 @@
+//! Runs machine code next to unmapped and read-only pages, and holds it to the oracle's trace.
+//!
+//! This covers Cranelift's back end, and keeps the oracle itself honest.
+
+use crate::testing::native::{self, Call, Outcome};
+use crate::testing::oracle::{Ending, HEAP, Input, Trace, is_stack_address};
+use crate::testing::pages::Pages;
+use crate::testing::program::Program;
+use crate::testing::target::TargetChoice;
+use crate::text::Header;
+use anyhow::{Result, bail, ensure};
+use cranelift_codegen::ir::{Endianness, Function, Opcode};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// Ample for a run that the oracle finished.
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How far machine code and the oracle agreed.
+#[derive(Debug, Default)]
+pub struct Agreement {
+    /// The number of runs that showed no difference.
+    pub runs: usize,
+    /// The differences in runs where stock Cranelift shows one too.
+    pub excused: Vec<String>,
+}
+
+/// Runs `optimised` in place of the first function of `program`, with and without Cranelift's own
+/// passes.
+///
+/// A difference is excused if stock Cranelift shows one too. Programs are skipped if they need what
+/// only the oracle has: a collector, exceptions, a second thread or big-endian accesses.
+pub fn on_hardware(program: &Program, optimised: &Function, fuel: u64) -> Result<Agreement> {
+    if needs_the_oracle(&program.functions[0]) {
+        return Ok(Agreement::default());
+    }
+    let image = program.link();
+    let runs = program
+        .inputs
+        .iter()
+        .map(|input| (input, image.run(input, fuel)));
+    let runs: Vec<_> = runs
+        .filter(|(input, trace)| {
+            let ends = matches!(trace.ending, Ending::Return(_) | Ending::Trap(..));
+            ends && input.signal.is_none() && image.undefined_behaviour(trace, input).is_none()
+        })
+        .collect();
+
+    let mut agreement = Agreement::default();
+    for level in ["opt_level=none", "opt_level=speed"] {
+        let choice = TargetChoice {
+            triple: None,
+            flags: vec![level.to_owned()],
+        };
+        let compile = |first| {
+            let functions: Vec<_> = std::iter::once(first)
+                .chain(&program.functions[1..])
+                .collect();
+            native::Program::new(&functions, &choice.for_timing(&Header::default()))
+        };
+        let code = compile(optimised)?;
+        for (input, trace) in &runs {
+            let differs = |code| difference(code, input, trace, program.promises.traps_are_fatal);
+            match differs(&code)? {
+                None => agreement.runs += 1,
+                Some(what) => {
+                    let stock = compile(&program.functions[0])?;
+                    let is_excused =
+                        difference(&stock, input, trace, program.promises.traps_are_fatal)?
+                            .is_some();
+                    ensure!(
+                        is_excused,
+                        "machine code at {level} differs from the oracle: {what}"
+                    );
+                    agreement.excused.push(format!("at {level}, {what}"));
+                }
+            }
+        }
+    }
+    Ok(agreement)
+}
+
+fn needs_the_oracle(func: &Function) -> bool {
+    let mut insts = func
+        .layout
+        .blocks()
+        .flat_map(|block| func.layout.block_insts(block));
+    insts.any(|inst| {
+        let data = &func.dfg.insts[inst];
+        let order = data
+            .memflags_data(&func.dfg)
+            .and_then(|flags| flags.explicit_endianness());
+        order == Some(Endianness::Big)
+            || data.opcode() == Opcode::TryCall
+            || func.dfg.user_stack_map_entries(inst).is_some()
+    })
+}
+
+fn difference(
+    code: &native::Program,
+    input: &Input,
+    trace: &Trace,
+    traps_are_fatal: bool,
+) -> Result<Option<String>> {
+    let pages = Pages::lock()?;
+    pages.fill(&input.heap())?;
+    let call = Call {
+        function: input.entry,
+        args: input.args.clone(),
+    };
+    let [outcome] = &code.call_all(&[call], TIMEOUT)?[..] else {
+        bail!("one call has one outcome");
+    };
+    let is_alike = match (&trace.ending, outcome) {
+        (expected, Outcome::Returned { values, .. }) => *expected == Ending::Return(values.clone()),
+        // A back end that folds a load into its user reports the user's source location.
+        (Ending::Trap(expected, _), Outcome::Trapped { code, .. }) => expected == code,
+        _ => false,
+    };
+    if !is_alike {
+        return Ok(Some(format!("expected {}, but it {outcome}", trace.ending)));
+    }
+    if traps_are_fatal && matches!(trace.ending, Ending::Trap(..)) {
+        return Ok(None);
+    }
+    let expected = trace
+        .heap()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|bytes| u64::from_ne_bytes(*bytes));
+    let mut words = expected.zip(pages.words()).zip((HEAP..).step_by(8));
+    Ok(words.find_map(|((expected, actual), address)| {
+        let actual = actual.load(Relaxed);
+        let differs = expected != actual && !is_stack_address(expected);
+        differs.then(|| format!("expected {expected:#x} at {address:#x}, got {actual:#x}"))
+    }))
+}
