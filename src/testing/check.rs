@@ -1,6 +1,6 @@
 //! Puts the functions of a file through the oracle.
 
-use super::oracle::{Effects, Image, Input};
+use super::oracle::{Effects, Ending, Image, Input};
 use super::program::{Evidence, Failure, Rewrite};
 use super::script::{self, Case};
 use super::{explore, run_lines};
@@ -70,6 +70,13 @@ pub fn check(
                     std::slice::from_ref(&case.input),
                     effort.fuel,
                 ) {
+                    Ok(_) if trace.ending == Ending::OutOfFuel && !case.expects_ending() => {
+                        let advice = "raise the fuel, or add `; expect: no end`";
+                        finding.unknown.push(error(
+                            case.line,
+                            format!("no end after {} steps; {advice}", effort.fuel),
+                        ));
+                    }
                     Ok(Evidence { endings, .. }) => finding.agreed += endings.len(),
                     Err(failure) => finding.failures.push(error(case.line, failure.to_string())),
                 }

@@ -10,7 +10,7 @@ use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{Signature, Type, types};
 
 /// The fuel of one attempt.
-pub const FUEL: u64 = 20_000;
+pub const FUEL: u64 = 10_000;
 
 /// A longer run is no better than one of this many steps.
 const LONG_ENOUGH: u64 = 2_000;
@@ -41,7 +41,9 @@ pub fn inputs(image: &Image, entry: usize, signature: &Signature, attempts: usiz
             },
         };
         let trace = image.run(&input, FUEL);
-        if score(&trace).0 {
+        // An endless run is costly and shows little, so one in a round is enough.
+        let is_worth_judging = trace.ending != Ending::OutOfFuel || attempt % ROUND == ROUND - 1;
+        if score(&trace).0 && is_worth_judging {
             found.push(input.clone());
         }
         if best
@@ -57,8 +59,8 @@ pub fn inputs(image: &Image, entry: usize, signature: &Signature, attempts: usiz
 /// Whether the run gives a verdict, and how far it got.
 fn score(trace: &Trace) -> (bool, u64) {
     match trace.ending {
-        Ending::Undefined(_) | Ending::Unsupported(_) => (false, trace.steps.min(LONG_ENOUGH / 2)),
-        Ending::OutOfFuel => (true, LONG_ENOUGH / 2),
+        Ending::Undefined(_) | Ending::Unsupported(_) => (false, trace.steps.min(LONG_ENOUGH / 20)),
+        Ending::OutOfFuel => (true, LONG_ENOUGH / 20),
         _ => (true, trace.steps.min(LONG_ENOUGH) + 1),
     }
 }

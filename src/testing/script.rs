@@ -38,6 +38,11 @@ impl Case {
         }
     }
 
+    /// Whether it has an `expect` line.
+    pub fn expects_ending(&self) -> bool {
+        self.ending.is_some()
+    }
+
     /// Whether `trace` is what the `expect` and `leaves` lines ask for.
     pub fn accepts(&self, trace: &Trace) -> Result<(), String> {
         let ending = trace.ending.to_string();

@@ -17,7 +17,7 @@ pub struct Args {
     paths: Vec<PathBuf>,
 
     /// How many inputs to generate for each function, besides its `; run:` and `; input:` lines
-    #[arg(long, value_name = "N", default_value_t = 500)]
+    #[arg(long, value_name = "N", default_value_t = 256)]
     inputs: usize,
 
     /// How many instructions a `; run:` or `; input:` line may execute

@@ -29,7 +29,8 @@ pub struct Agreement {
 /// passes.
 ///
 /// A difference is excused if stock Cranelift shows one too. Programs are skipped if they need what
-/// only the oracle has: a collector, exceptions, a second thread or big-endian accesses.
+/// only the oracle has: a collector, exceptions, symbols, a second thread or big-endian
+/// accesses.
 pub fn on_hardware(program: &Program, optimised: &Function, fuel: u64) -> Result<Agreement> {
     if needs_the_oracle(&program.functions[0]) {
         return Ok(Agreement::default());
@@ -91,7 +92,7 @@ fn needs_the_oracle(func: &Function) -> bool {
             .memflags_data(&func.dfg)
             .and_then(|flags| flags.explicit_endianness());
         order == Some(Endianness::Big)
-            || data.opcode() == Opcode::TryCall
+            || matches!(data.opcode(), Opcode::TryCall | Opcode::SymbolValue)
             || func.dfg.user_stack_map_entries(inst).is_some()
     })
 }

@@ -1,6 +1,7 @@
 //! The state of a function under construction, and its values.
 
 use super::conditions::Condition;
+use super::crowd::Member;
 use super::layout::{PARAM_TYPES, Param, header};
 use super::loops::Loop;
 use super::places::Place;
@@ -38,6 +39,7 @@ pub struct Builder<'a, 'bytes> {
     pub slots: Vec<StackSlot>,
     /// A slot that holds a pointer and nothing else.
     pub holder: Option<StackSlot>,
+    pub crowd: Vec<Member>,
     pub places: Vec<Place>,
     pub conditions: Vec<Condition>,
     /// The enclosing loops, outermost first.
@@ -72,6 +74,7 @@ pub fn build(style: &Style, dice: &mut Dice) -> Function {
         roamers: [I64; 2].map(|ty| b.declare_var(ty)),
         slots: Vec::new(),
         holder: None,
+        crowd: Vec::new(),
         places: Vec::new(),
         conditions: Vec::new(),
         loops: Vec::new(),
@@ -133,10 +136,14 @@ impl Builder<'_, '_> {
             .collect();
         self.conditions = (0..2).map(|_| self.draw_condition()).collect();
 
+        if self.style.crowded {
+            self.gather_crowd();
+        }
         self.statements(0, 1);
         if self.dice.chance(92) {
             self.any_loop();
         }
+        self.send_crowd_home();
         self.statements(0, 3);
         self.return_data();
     }

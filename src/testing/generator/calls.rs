@@ -79,7 +79,7 @@ impl Builder<'_, '_> {
     }
 
     /// The address of a cell or of a slot.
-    fn valid_pointer(&mut self) -> Value {
+    pub fn valid_pointer(&mut self) -> Value {
         let offset = self.dice.pick(&[0, 8, 16]);
         let slot = self
             .dice

@@ -81,6 +81,8 @@ impl Builder<'_, '_> {
         if nests {
             self.any_loop();
             self.statements(0, 1);
+        } else {
+            self.stir_crowd();
         }
         self.b.ins().jump(this.latch, &[]);
 

@@ -9,6 +9,7 @@ mod builder;
 mod calls;
 mod conditions;
 mod control;
+mod crowd;
 mod indices;
 mod inputs;
 mod layout;

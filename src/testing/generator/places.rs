@@ -5,7 +5,8 @@ use super::indices::Index;
 use super::layout::{Area, Param, header};
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I32X4, I64, I128};
 use cranelift_codegen::ir::{
-    AliasRegionData, Endianness, InstBuilder, MemFlagsData, StackSlot, TrapCode, Type, Value,
+    AliasRegionData, Endianness, ExternalName, GlobalValueData, InstBuilder, MemFlagsData,
+    StackSlot, TrapCode, Type, Value,
 };
 
 /// A recipe for an access, which is emitted afresh at each use.
@@ -34,6 +35,10 @@ pub enum Base {
     Held,
     /// The cell or slot that the mailbox points to.
     Mailbox,
+    /// One of two slots or cells, by a `select`.
+    Selected,
+    /// One of two global symbols.
+    Symbol(usize),
 }
 
 /// An emitted address.
@@ -58,6 +63,8 @@ impl Builder<'_, '_> {
             (2, Base::Walker),
             (2, Base::Roamer(which)),
             (1, Base::Mailbox),
+            (2, Base::Selected),
+            (1, Base::Symbol(which)),
             (16 * i64::from(slot.is_some()), slot.unwrap_or(Base::Cells)),
             (8 * i64::from(self.holder.is_some()), Base::Held),
         ]);
@@ -171,6 +178,16 @@ impl Builder<'_, '_> {
                 offset = offset.min(16 - size);
                 (self.held_pointer(), Some(Area::Slots))
             }
+            Base::Selected => {
+                offset = offset.min(16 - size);
+                let (condition, yes, no) = (
+                    self.param(Param::Mode),
+                    self.valid_pointer(),
+                    self.valid_pointer(),
+                );
+                (self.b.ins().select(condition, yes, no), None)
+            }
+            Base::Symbol(which) => (self.symbol(which), None),
             Base::Mailbox => {
                 offset = offset.min(16 - size);
                 let mailbox = self.mailbox();
@@ -195,6 +212,17 @@ impl Builder<'_, '_> {
             address.flags.set_aligned();
         }
         address
+    }
+
+    /// An address in a symbol, through a global value of its own.
+    fn symbol(&mut self, which: usize) -> Value {
+        let symbol = self.b.create_global_value(GlobalValueData::Symbol {
+            name: ExternalName::testcase(["left", "right"][which]),
+            offset: self.dice.pick(&[0, 0, 8]).into(),
+            colocated: true,
+            tls: false,
+        });
+        self.b.ins().symbol_value(I64, symbol)
     }
 
     fn data_address(&mut self, place: &Place) -> Address {
@@ -227,6 +255,9 @@ impl Builder<'_, '_> {
         let is_cell = place.base == Base::Cells && place.index.is_none();
         if is_cell && address.flags.notrap() && self.dice.chance(15) {
             address.flags.set_can_move();
+        }
+        if place.base == Base::Exclusive && self.style.initialises_readonly {
+            address.flags.set_readonly();
         }
         let Address {
             base,

@@ -30,6 +30,11 @@ pub struct Style {
     pub swaps_bytes: bool,
     /// Whether another thread raises the signal.
     pub polls: bool,
+    /// Whether registers run short.
+    pub crowded: bool,
+    /// Whether loads from the exclusive array say `readonly` although the function writes it, as
+    /// Wasmtime's do for the headers of objects.
+    pub initialises_readonly: bool,
 }
 
 impl Style {
@@ -38,9 +43,10 @@ impl Style {
             dice.weighted(&[(5, Tagging::None), (2, Tagging::Coarse), (3, Tagging::Fine)]);
         let wild = tagging == Tagging::None && dice.chance(25);
         let arrays_trap = wild || dice.chance(55);
+        let forgetful = dice.chance(15);
         Self {
             tagging,
-            forgetful: dice.chance(15),
+            forgetful,
             arrays_trap,
             context_traps: wild || dice.chance(if arrays_trap { 55 } else { 10 }),
             wild,
@@ -48,6 +54,8 @@ impl Style {
             frozen: !wild && dice.chance(20),
             swaps_bytes: dice.chance(12),
             polls: dice.chance(8),
+            crowded: dice.chance(6),
+            initialises_readonly: !wild && !forgetful && dice.chance(15),
         }
     }
 
@@ -61,13 +69,13 @@ impl Style {
 
     pub fn promises(&self, dice: &mut Dice) -> Promises {
         let mut promises = Promises::default();
-        if !dice.chance(30) {
+        if !dice.chance(if self.crowded { 80 } else { 30 }) {
             return promises;
         }
         promises.traps_are_fatal = dice.chance(35);
         let only = |area| Regions::Only(self.region(area).into_iter().collect());
         match dice.index(6) {
-            0 if !self.polls => promises.unshared = Regions::All,
+            kind if !self.polls && (kind == 0 || self.crowded) => promises.unshared = Regions::All,
             1 | 2 if self.tagging != Tagging::None => promises.unshared = only(Area::Cells),
             3 | 4 if self.tagging == Tagging::Fine && !self.forgetful => {
                 promises.volatile = only(dice.pick(&[Area::First, Area::Second]));

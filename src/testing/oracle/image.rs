@@ -2,12 +2,15 @@
 
 use super::machine::Machine;
 use super::trace::{ObserverKind, Trace};
-use super::{Ending, Input, undefined};
+use super::{Ending, Input, memory, undefined};
 use crate::text::catch_panic;
 use crate::{CallEffects, Callee, Promises};
 use cranelift_codegen::entity::PrimaryMap;
-use cranelift_codegen::ir::{ExternalName, FuncRef, Function, LibCall};
+use cranelift_codegen::ir::{
+    ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, LibCall,
+};
 use rustc_hash::FxHashMap;
+use std::collections::BTreeSet;
 
 /// What the optimiser was told about callees.
 pub type Effects = FxHashMap<Callee, CallEffects>;
@@ -25,6 +28,8 @@ pub struct Image<'a> {
     pub(super) targets: Vec<Target<'a>>,
     /// For each function, the position in `targets` of each import.
     pub(super) imports: Vec<PrimaryMap<FuncRef, usize>>,
+    /// The names of the global symbols.
+    pub(super) symbols: Vec<String>,
     promises: &'a Promises,
 }
 
@@ -87,7 +92,17 @@ impl<'a> Image<'a> {
             let imports = func.dfg.ext_funcs.keys();
             imports.map(|import| resolve(func, import)).collect()
         });
+        let symbols = functions.iter().flat_map(|func| {
+            func.global_values
+                .keys()
+                .filter_map(|global| symbol(func, global))
+        });
         Self {
+            symbols: symbols
+                .map(|(name, _)| name)
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .collect(),
             imports: imports.collect(),
             functions,
             targets,
@@ -112,6 +127,15 @@ impl<'a> Image<'a> {
         self.promises
     }
 
+    pub(super) fn symbol_address(&self, func: &Function, global: GlobalValue) -> u64 {
+        let (name, offset) = symbol(func, global).expect("the verifier demands a symbol");
+        let number = self
+            .symbols
+            .binary_search(&name)
+            .expect("all symbols are listed");
+        memory::symbol_address(number).wrapping_add_signed(offset)
+    }
+
     pub(super) fn address_of(target: usize) -> u64 {
         CODE + target as u64
     }
@@ -124,4 +148,12 @@ impl<'a> Image<'a> {
             body: Body::Absent,
         })
     }
+}
+
+/// The name and offset of `global`, if it is a symbol.
+fn symbol(func: &Function, global: GlobalValue) -> Option<(String, i64)> {
+    let GlobalValueData::Symbol { name, offset, .. } = &func.global_values[global] else {
+        return None;
+    };
+    Some((name.display(Some(&func.params)).to_string(), offset.bits()))
 }

@@ -48,7 +48,7 @@ impl<'a> Machine<'a> {
         Self {
             image,
             frames: Vec::new(),
-            memory: Memory::new(&input.heap()),
+            memory: Memory::new(&input.heap(), image.symbols.len()),
             signal: input.signal,
             signal_loads: 0,
             epoch: 0,
@@ -115,7 +115,7 @@ impl<'a> Machine<'a> {
                 Image::address_of(self.image.imports[self.frame().function][func_ref]).into()
             }
             InstructionData::UnaryGlobalValue { global_value, .. } => {
-                (HEAP + 256 * u64::from(global_value.as_u32() % 16)).into()
+                self.image.symbol_address(func, global_value).into()
             }
             InstructionData::Load { arg, offset, .. } => self.load(arg, offset.into())?,
             InstructionData::Store { args, offset, .. } => self.store(args, offset.into())?,

@@ -15,12 +15,22 @@ pub const MAX_DEPTH: usize = 1 << (STACK.trailing_zeros() - DEPTH_SHIFT);
 /// The size of the largest frame that has addresses.
 pub const MAX_FRAME: u64 = 1 << (SLOT_SHIFT - 4);
 
+/// Each global symbol is a zeroed page, far from the next.
+const SYMBOLS: u64 = 1 << 40;
+const SYMBOL_SHIFT: u32 = 24;
+const HEAP_PAGES: usize = 2;
+
 /// What a slot holds before it is written: nothing that an optimiser would guess.
 const UNINITIALISED: u8 = 0xa5;
 
 /// Where `slot` lies in the frame at `depth`.
 pub fn slot_address(depth: usize, slot: StackSlot) -> u64 {
     frame_address(depth) | u64::from(slot.as_u32()) << SLOT_SHIFT
+}
+
+/// Where the symbol with this number lies.
+pub fn symbol_address(number: usize) -> u64 {
+    SYMBOLS + ((number as u64) << SYMBOL_SHIFT)
 }
 
 /// The lowest address of the frame at `depth`. Deeper frames lie above it.
@@ -33,7 +43,7 @@ pub fn is_stack_address(address: u64) -> bool {
     address >> STACK.trailing_zeros() == 1
 }
 
-/// A page of the heap, or a slot.
+/// A page of the heap, a symbol or a slot.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub base: u64,
@@ -49,7 +59,7 @@ impl Object {
 }
 
 pub struct Memory {
-    /// The writable page, the read-only page, then the slots of each frame.
+    /// The writable page, the read-only page, the symbols, then the slots of each frame.
     objects: Vec<Object>,
     /// For each frame, the position of its first slot in `objects`.
     frames: Vec<usize>,
@@ -58,9 +68,10 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn new(heap: &[u8]) -> Self {
+    pub fn new(heap: &[u8], symbols: usize) -> Self {
         let pages = heap.chunks(PAGE).zip([HEAP, READ_ONLY]);
-        let objects = pages.map(|(bytes, base)| Object {
+        let symbols = (0..symbols).map(|number| (&[0; PAGE][..], symbol_address(number)));
+        let objects = pages.chain(symbols).map(|(bytes, base)| Object {
             base,
             bytes: bytes.into(),
             shared: true,
@@ -94,6 +105,8 @@ impl Memory {
                 .frames
                 .get(((address - STACK) >> DEPTH_SHIFT) as usize)?;
             first + ((address % (1 << DEPTH_SHIFT)) >> SLOT_SHIFT) as usize
+        } else if address >= SYMBOLS {
+            HEAP_PAGES + ((address - SYMBOLS) >> SYMBOL_SHIFT) as usize
         } else {
             usize::from(address >= READ_ONLY)
         };

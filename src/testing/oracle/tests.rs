@@ -22,6 +22,9 @@ impl Plant {
                     ss0 = explicit_slot 8
                     region0 = 0 \"a\"
                     region1 = 1 \"b\"
+                    gv0 = symbol %left
+                    gv1 = symbol %left+8
+                    gv2 = symbol %right
                     sig0 = (i64, i64) system_v
                     fn0 = %outside sig0
                     fn1 = %throw sig0
@@ -412,4 +415,13 @@ fn a_false_promise_proves_nothing() {
     promising(true, 0).expect("unknown: parameter 0 has an alias", stores, "return v2");
     promising(true, 0).expect("got return 2", &stores.replace("+8", "+9"), "return v2");
     promising(false, 0x2001).expect("not dereferenceable", "return v1", "return v2");
+}
+
+#[test]
+fn symbols_are_told_apart_by_name() {
+    let store = |global, offset| {
+        format!("v5 = symbol_value.i64 {global} / store v1, v5+{offset} / return v1")
+    };
+    expect("same", &store("gv0", 8), &store("gv1", 0));
+    expect("at `return 1`", &store("gv0", 8), &store("gv2", 8));
 }

@@ -1,8 +1,8 @@
 //! The record of one run.
 
 use super::bytes;
-use super::input::HEAP;
-use super::memory::{Object, is_stack_address};
+use super::input::{HEAP, UNMAPPED};
+use super::memory::Object;
 use crate::{CallEffects, Callee};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{DebugTag, Opcode, SourceLoc, TrapCode, UserStackMapEntry, Value};
@@ -32,7 +32,8 @@ impl Trace {
     /// The address and size of each load from the heap, in order.
     pub fn heap_loads(&self) -> impl DoubleEndedIterator<Item = (u64, u8)> {
         let loads = self.accesses.iter().filter(|access| {
-            matches!(access.kind, AccessKind::Load { .. }) && !is_stack_address(access.address)
+            matches!(access.kind, AccessKind::Load { .. })
+                && (HEAP..UNMAPPED).contains(&access.address)
         });
         loads.map(|load| (load.address, load.len))
     }
