@@ -26,6 +26,8 @@ pub enum Difference {
     InventedStore { address: u64, byte: u8 },
     /// It loaded from memory that the reference had not shown to be addressable.
     InventedLoad { address: u64 },
+    /// It loaded the signal more or less often.
+    Polls { expected: u32, actual: u32 },
     /// It added, dropped, changed or reordered an access to a volatile region.
     Volatile { index: usize },
 }
@@ -67,6 +69,9 @@ impl fmt::Display for Difference {
                     f,
                     "invented load: nothing shows {address:#x} to be addressable there"
                 )
+            }
+            Self::Polls { expected, actual } => {
+                write!(f, "expected {expected} loads of the signal, got {actual}")
             }
             Self::Volatile { index } => write!(f, "volatile access {index} differs"),
         }

@@ -17,10 +17,16 @@ pub fn compare(
 ) -> Result<(), Difference> {
     match expected.ending {
         // Either side may be ahead of the other.
-        Ending::OutOfFuel => return Ok(()),
+        _ if expected.is_cut_short => return Ok(()),
         // The trap may have overtaken accesses, or they the trap.
         Ending::Trap(..) if promises.traps_are_fatal => return Ok(()),
         _ => {}
+    }
+    if expected.signal_loads != actual.signal_loads {
+        return Err(Difference::Polls {
+            expected: expected.signal_loads,
+            actual: actual.signal_loads,
+        });
     }
     compare_volatile(expected, actual, promises)?;
     check_stores(expected, actual, promises)?;

@@ -73,6 +73,8 @@ impl<'a> Machine<'a> {
 
     pub fn finish(mut self, ending: Ending) -> Trace {
         Trace {
+            is_cut_short: self.steps >= self.fuel,
+            signal_loads: self.signal_loads,
             ending,
             events: self.events,
             steps: self.steps,
@@ -95,7 +97,15 @@ impl<'a> Machine<'a> {
         let data = &func.dfg.insts[inst];
         let opcode = data.opcode();
         let result = match *data {
-            InstructionData::Jump { destination, .. } => return self.branch(destination, &[]),
+            InstructionData::Jump { destination, .. } => {
+                self.branch(destination, &[])?;
+                let is_stuck = self.frame().inst == inst;
+                return if is_stuck {
+                    Err(Ending::OutOfFuel)
+                } else {
+                    Ok(())
+                };
+            }
             InstructionData::Brif { arg, blocks, .. } => {
                 return self.branch(blocks[usize::from(self.bits(arg) == 0)], &[]);
             }

@@ -8,7 +8,7 @@
 //! - the same bytes in the memory that the ending and each of those events may see;
 //! - no store that the reference did not make, and no load where the reference had not shown the
 //!   memory to be addressable;
-//! - the same accesses to volatile regions.
+//! - the same accesses to volatile regions, and as many loads of the [`Signal`].
 //!
 //! A run whose reference has undefined behaviour proves nothing, and gets [`Verdict::Unknown`].
 
@@ -56,13 +56,12 @@ pub fn compare(reference: &Image, expected: &Trace, subject: &Image, input: &Inp
     if let Ending::Undefined(why) | Ending::Unsupported(why) = &expected.ending {
         return Verdict::Unknown(why.clone());
     }
-    let endless = matches!(expected.ending, Ending::OutOfFuel);
-    let fuel = match endless {
+    let fuel = match expected.is_cut_short {
         true => expected.steps,
         false => (expected.steps + 1000) * SLOWDOWN,
     };
     let actual = subject.run(input, fuel);
-    if endless && !matches!(actual.ending, Ending::OutOfFuel) {
+    if expected.is_cut_short && actual.ending != Ending::OutOfFuel {
         // The subject may only be quicker.
         let longer = reference.run(input, fuel * SPEED_UP);
         return judge(reference, &longer, &actual, input);

@@ -26,7 +26,7 @@ pub fn compare(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<
             actual: actual.ending.clone(),
         });
     }
-    if expected.ending == Ending::OutOfFuel {
+    if expected.is_cut_short {
         return Ok(());
     }
     if expected.events.len() != actual.events.len() {

@@ -17,6 +17,9 @@ pub struct Trace {
     pub events: Vec<Event>,
     /// How much fuel it used.
     pub steps: u64,
+    /// Whether more fuel would have shown more. In a block that only jumps to itself, it would not.
+    pub(super) is_cut_short: bool,
+    pub(super) signal_loads: u32,
     pub(super) memory: Vec<Object>,
     pub(super) accesses: Vec<Access>,
     pub(super) activations: Vec<Activation>,

@@ -1,92 +1,10 @@
 //! Planted bugs: the oracle must catch each kind of difference, and allow what is legal.
 
-use super::*;
-use crate::{CallEffects, Callee, ParamPromise, Promises, Reach, Regions};
-use cranelift_codegen::data_value::DataValue;
+mod plant;
 
-/// A function, one textual edit to it, and what the oracle is told.
-#[derive(Default)]
-struct Plant {
-    promises: Promises,
-    effects: Effects,
-    signal: Option<Signal>,
-}
-
-impl Plant {
-    /// The verdict on `after` as a rewrite of `before`. In both, `v0` points into the heap, `v1` is
-    /// 1, `v2` is 2 and `v3` is 0. Statements are separated by `/`.
-    fn verdict(&self, before: &str, after: &str) -> String {
-        let parse = |body: &str| {
-            let text = format!(
-                "function %f(i64, i64, i64, i64) -> i64 system_v {{
-                    ss0 = explicit_slot 8
-                    region0 = 0 \"a\"
-                    region1 = 1 \"b\"
-                    gv0 = symbol %left
-                    gv1 = symbol %left+8
-                    gv2 = symbol %right
-                    sig0 = (i64, i64) system_v
-                    fn0 = %outside sig0
-                    fn1 = %throw sig0
-                    fn2 = %Memset(i64, i64, i64)
-                block0(v0: i64, v1: i64, v2: i64, v3: i64):
-                    v4 = stack_addr.i64 ss0
-                    {}
-                }}",
-                body.replace('/', "\n")
-            );
-            cranelift_reader::parse_functions(&text).unwrap()
-        };
-        let (before, after) = (parse(before), parse(after));
-        let input = Input {
-            args: [HEAP as i64, 1, 2, 0].map(DataValue::I64).to_vec(),
-            signal: self.signal,
-            ..Input::default()
-        };
-        let link = |functions| Image::link(functions, &self.effects, &self.promises);
-        let reference = link(&before);
-        match compare(
-            &reference,
-            &reference.run(&input, 1000),
-            &link(&after),
-            &input,
-        ) {
-            Verdict::Same => "same".to_owned(),
-            Verdict::Different(difference) => difference.to_string(),
-            Verdict::Unknown(why) => format!("unknown: {why}"),
-        }
-    }
-
-    #[track_caller]
-    fn expect(&self, verdict: &str, before: &str, after: &str) {
-        let actual = self.verdict(before, after);
-        assert!(
-            actual.contains(verdict),
-            "wanted `{verdict}`, got `{actual}`"
-        );
-    }
-
-    fn promising(edit: impl FnOnce(&mut Promises)) -> Self {
-        let mut plant = Self::default();
-        edit(&mut plant.promises);
-        plant
-    }
-
-    fn declaring(reads: Reach, writes: Reach) -> Self {
-        let mut effects = CallEffects::PURE;
-        (effects.reads, effects.writes) = (reads, writes);
-        let mut plant = Self::default();
-        plant
-            .effects
-            .insert(Callee::Testcase(b"outside".to_vec()), effects);
-        plant
-    }
-}
-
-#[track_caller]
-fn expect(verdict: &str, before: &str, after: &str) {
-    Plant::default().expect(verdict, before, after);
-}
+use super::{HEAP, Signal};
+use crate::{ParamPromise, Reach, Regions};
+use plant::{Plant, expect};
 
 const STORE_THEN_CALL: &str = "store region0 v1, v0 / call fn0(v3, v3) / return v1";
 const CALL_THEN_STORE: &str = "call fn0(v3, v3) / store region0 v1, v0 / return v1";
@@ -120,6 +38,7 @@ fn termination() {
     expect("expected no end", spin, "return v1");
     expect("got no end", "return v1", spin);
     expect("same", spin, spin);
+    expect("at `no end`", &format!("store v1, v0 / {spin}"), spin);
     let slow = "jump block1(v3) / block1(v5: i64): / v6 = iadd v5, v1 / v7 = ushr v6, v2 /
         v8 = ireduce.i8 v7 / v9 = iconst.i8 100 / v10 = icmp eq v8, v9 /
         brif v10, block2, block1(v6) / block2: / return v1";
@@ -336,11 +255,12 @@ fn volatile_accesses_and_polls() {
     let spin = "jump block1 / block1: / POLL brif v5, block2, block1 / block2: / return v1";
     let poll = "v5 = load.i32 v0 /";
     let hoisted = format!("{poll} {}", spin.replace("POLL", ""));
-    Plant {
+    let plant = Plant {
         signal,
         ..Plant::default()
-    }
-    .expect("got no end", &spin.replace("POLL", poll), &hoisted);
+    };
+    plant.expect("got no end", &spin.replace("POLL", poll), &hoisted);
+    plant.expect("expected 2 loads of the signal, got 1", &twice, once);
 }
 
 #[test]
