@@ -1,0 +1,10 @@
+//! Control flow: edges and reachability kept up to date, and snapshots of dominators and loops.
+
+mod graph;
+mod phi;
+mod structure;
+
+pub(crate) use graph::Change;
+pub use graph::{Edge, Graph};
+pub(crate) use phi::{PhiGraph, PhiSolver};
+pub use structure::{Loop, Structure};

@@ -1,0 +1,252 @@
+//! The effects model: the one place where opcodes are classified.
+//!
+//! An instruction matters to a memory optimiser in three ways. It may read or write memory. It
+//! may trap, and whatever traps *observes* all memory but private slots, since a handler can look
+//! at it. Or it may be a barrier, across which no access moves.
+//!
+//! Cranelift's own predicates do not answer this directly: calls claim neither to load nor to
+//! trap, loads and stores trap according to their flags, and `bitcast` carries memory flags
+//! without touching memory.
+
+use super::{Access, constant};
+use crate::promises::{CallEffects, Callee, Reach, Regions};
+use cranelift_codegen::entity::PrimaryMap;
+use cranelift_codegen::ir::{
+    ExternalName, FuncRef, Function, Inst, InstructionData, LibCall, Opcode, Value,
+};
+use rustc_hash::FxHashMap;
+
+static UNKNOWN: CallEffects = CallEffects::UNKNOWN;
+
+/// What an instruction does besides computing its results.
+#[derive(Clone, Copy, Debug)]
+pub enum Effect<'a> {
+    /// Nothing.
+    Pure,
+    /// It may trap, depending on its operands alone: a conditional trap, a division and the like.
+    Check,
+    /// It reads memory.
+    Load(Access),
+    /// It writes memory.
+    Store(Access),
+    /// It calls a function that may come back.
+    Call(&'a CallEffects),
+    /// It orders all accesses: an atomic, a fence, a volatile access and the like.
+    Barrier,
+    /// It reads or writes the pinned register, and so keeps its place.
+    Register,
+    /// It passes control to another block.
+    Branch,
+    /// It leaves the function, by returning, tail-calling or trapping.
+    Exit,
+}
+
+impl Effect<'_> {
+    /// Whether it may read memory.
+    pub fn reads(&self) -> bool {
+        match self {
+            Self::Load(_) | Self::Barrier => true,
+            Self::Call(callee) => callee.reads != Reach::Nothing,
+            _ => false,
+        }
+    }
+
+    /// Whether it may write memory.
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Store(_) | Self::Barrier => true,
+            Self::Call(callee) => callee.writes != Reach::Nothing,
+            _ => false,
+        }
+    }
+
+    /// Whether it may trap, unwind or hang instead of completing.
+    pub fn may_trap(&self) -> bool {
+        match self {
+            Self::Load(access) | Self::Store(access) => access.may_trap(),
+            Self::Call(callee) => callee.may_trap || !callee.returns,
+            Self::Check | Self::Barrier => true,
+            Self::Pure | Self::Register | Self::Branch | Self::Exit => false,
+        }
+    }
+
+    /// Whether it may change which memory is mapped, or synchronise with another thread.
+    pub fn is_barrier(&self) -> bool {
+        match self {
+            Self::Barrier => true,
+            Self::Call(callee) => callee.writes == Reach::Anything,
+            _ => false,
+        }
+    }
+
+    /// Whether it can be deleted when nothing uses its results.
+    pub fn is_removable(&self) -> bool {
+        matches!(self, Self::Pure | Self::Load(_) | Self::Call(_))
+            && !self.writes()
+            && !self.may_trap()
+    }
+}
+
+/// Classifies the instructions of one function.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    callees: PrimaryMap<FuncRef, CallEffects>,
+    volatile: Regions,
+}
+
+impl Effects {
+    /// Prepares to classify `func`, given the known callees and the volatile regions.
+    pub fn reset(
+        &mut self,
+        func: &Function,
+        known: &FxHashMap<Callee, CallEffects>,
+        volatile: &Regions,
+    ) {
+        self.volatile.clone_from(volatile);
+        self.callees.clear();
+        for (callee, data) in &func.dfg.ext_funcs {
+            let effects = match data.name {
+                // The call may be switched off or redirected at run time.
+                _ if data.patchable => None,
+                ExternalName::LibCall(libcall) => libcall_effects(libcall),
+                _ if known.is_empty() => None,
+                _ => Callee::imported_by(func, callee).and_then(|name| known.get(&name).cloned()),
+            };
+            self.callees.push(effects.unwrap_or(CallEffects::UNKNOWN));
+        }
+    }
+
+    /// What `inst` does.
+    #[inline]
+    pub fn of(&self, func: &Function, inst: Inst) -> Effect<'_> {
+        let opcode = match func.dfg.insts[inst] {
+            InstructionData::Load { .. } | InstructionData::Store { .. } => {
+                return self.of_access(func, inst);
+            }
+            InstructionData::Call {
+                opcode: Opcode::Call,
+                func_ref,
+                ..
+            } => return Effect::Call(self.of_callee(func, inst, func_ref)),
+            ref data => data.opcode(),
+        };
+        match opcode {
+            Opcode::Jump | Opcode::Brif | Opcode::BrTable => Effect::Branch,
+            Opcode::CallIndirect | Opcode::TryCall | Opcode::TryCallIndirect => {
+                Effect::Call(&UNKNOWN)
+            }
+            Opcode::GetPinnedReg | Opcode::SetPinnedReg => Effect::Register,
+            _ if opcode.is_terminator() => Effect::Exit,
+            _ if opcode.can_load() || opcode.can_store() || opcode.other_side_effects() => {
+                Effect::Barrier
+            }
+            _ if opcode.can_trap() => Effect::Check,
+            _ => Effect::Pure,
+        }
+    }
+
+    /// Whether `inst` computes its results and does nothing else.
+    #[inline]
+    pub fn is_pure(func: &Function, inst: Inst) -> bool {
+        let opcode = func.dfg.insts[inst].opcode();
+        !(opcode.can_load()
+            || opcode.can_store()
+            || opcode.can_trap()
+            || opcode.is_call()
+            || opcode.is_terminator()
+            || opcode.other_side_effects())
+    }
+
+    /// Whether `access` is to memory that was declared volatile.
+    pub fn is_volatile(&self, func: &Function, access: &Access) -> bool {
+        let region = access.region();
+        self.volatile != Regions::None
+            && (self.volatile).contains(region.map(|r| func.dfg.alias_regions[r].user_id))
+    }
+
+    fn of_access(&self, func: &Function, inst: Inst) -> Effect<'_> {
+        match Access::of(func, inst) {
+            // The size of a dynamic vector is not known here.
+            Some(access) if !access.ty.is_dynamic_vector() && !self.is_volatile(func, &access) => {
+                if access.is_store {
+                    Effect::Store(access)
+                } else {
+                    Effect::Load(access)
+                }
+            }
+            _ => Effect::Barrier,
+        }
+    }
+
+    fn of_callee(&self, func: &Function, call: Inst, callee: FuncRef) -> &CallEffects {
+        match self.callees.get(callee) {
+            // A collector or a debugger may act at such a call, whatever the callee does.
+            Some(effects)
+                if func.dfg.user_stack_map_entries(call).is_none()
+                    && !func.debug_tags.has(call) =>
+            {
+                effects
+            }
+            _ => &UNKNOWN,
+        }
+    }
+}
+
+fn libcall_effects(libcall: LibCall) -> Option<CallEffects> {
+    use LibCall::*;
+    let (reads, writes) = match libcall {
+        CeilF32 | CeilF64 | FloorF32 | FloorF64 | TruncF32 | TruncF64 | NearestF32 | NearestF64
+        | FmaF32 | FmaF64 | X86Pshufb => return Some(CallEffects::PURE),
+        Memcpy | Memmove => (Reach::Arguments, Reach::Arguments),
+        Memset => (Reach::Nothing, Reach::Arguments),
+        Memcmp => (Reach::Arguments, Reach::Nothing),
+        Probestack | ElfTlsGetAddr | ElfTlsGetOffset => return None,
+    };
+    Some(CallEffects {
+        reads,
+        writes,
+        may_trap: true,
+        ..CallEffects::PURE
+    })
+}
+
+/// A call to `memcpy`, `memmove` or `memset`.
+#[derive(Clone, Copy, Debug)]
+pub struct MemoryCall {
+    /// Where it writes. This is also its result, if it has one.
+    pub destination: Value,
+    /// Where it reads, or the byte that `memset` writes.
+    pub source: Value,
+    /// Whether it is `memset`.
+    pub fills: bool,
+    /// How many bytes it writes, if that is a constant.
+    pub size: Option<u32>,
+}
+
+impl MemoryCall {
+    /// Describes `inst` if it is such a call.
+    pub fn of(func: &Function, inst: Inst) -> Option<Self> {
+        let InstructionData::Call {
+            opcode: Opcode::Call,
+            func_ref,
+            ..
+        } = func.dfg.insts[inst]
+        else {
+            return None;
+        };
+        let fills = match func.dfg.ext_funcs[func_ref].name {
+            ExternalName::LibCall(LibCall::Memcpy | LibCall::Memmove) => false,
+            ExternalName::LibCall(LibCall::Memset) => true,
+            _ => return None,
+        };
+        let &[destination, source, size] = super::arguments(func, inst).as_slice() else {
+            return None;
+        };
+        Some(Self {
+            destination,
+            source,
+            fills,
+            size: constant(func, size).and_then(|size| size.try_into().ok()),
+        })
+    }
+}

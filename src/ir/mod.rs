@@ -1,0 +1,204 @@
+//! What single instructions and values mean.
+//!
+//! All knowledge of opcodes and memory flags lives here, so that a port to another Cranelift
+//! release touches this module alone.
+
+mod access;
+mod compare;
+mod effects;
+mod numbering;
+
+pub use access::{Access, Widening};
+pub use compare::{Comparison, Test};
+pub use effects::{Effect, Effects, MemoryCall};
+pub use numbering::{Atom, Base, Linear, Numbering};
+
+use cranelift_codegen::ir::{
+    Block, BlockCall, Function, Inst, InstructionData, MemFlags, Opcode, Type, Value, ValueDef,
+};
+use smallvec::SmallVec;
+
+/// The widest type that [`is_word`] accepts.
+pub const WORD: Type = cranelift_codegen::ir::types::I64;
+
+/// The instruction that defines `value`, unless it is a block parameter.
+pub fn defining_inst(func: &Function, value: Value) -> Option<Inst> {
+    func.dfg.value_def(value).inst()
+}
+
+/// The block that defines `value`, unless its definition has been removed.
+pub fn defining_block(func: &Function, value: Value) -> Option<Block> {
+    match func.dfg.value_def(value) {
+        ValueDef::Result(inst, _) => func.layout.inst_block(inst),
+        ValueDef::Param(block, _) => Some(block),
+        ValueDef::Union(..) => None,
+    }
+}
+
+/// The block that holds `inst`, which must be in the layout.
+pub fn block_of(func: &Function, inst: Inst) -> Block {
+    let block = func.layout.inst_block(inst);
+    block.expect("the instruction is in the layout")
+}
+
+/// The first instruction of `block`.
+pub fn first_inst(func: &Function, block: Block) -> Inst {
+    let first = func.layout.first_inst(block);
+    first.expect("every block has a terminator")
+}
+
+/// The last instruction of `block`.
+pub fn terminator(func: &Function, block: Block) -> Inst {
+    let last = func.layout.last_inst(block);
+    last.expect("every block has a terminator")
+}
+
+/// The opcode of `inst`.
+pub fn opcode(func: &Function, inst: Inst) -> Opcode {
+    func.dfg.insts[inst].opcode()
+}
+
+/// Where the terminator of `block` may go. An empty block goes nowhere.
+pub fn destinations(func: &Function, block: Block) -> &[BlockCall] {
+    let dfg = &func.dfg;
+    func.layout.last_inst(block).map_or(&[], |inst| {
+        dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
+    })
+}
+
+/// The operands of `inst` other than branch arguments, with aliases resolved.
+pub fn arguments(func: &Function, inst: Inst) -> SmallVec<[Value; 4]> {
+    let args = func.dfg.inst_args(inst).iter();
+    args.map(|&arg| func.dfg.resolve_aliases(arg)).collect()
+}
+
+/// Calls `visit` with every value that `inst` uses, with aliases resolved.
+#[inline]
+pub fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
+    let dfg = &func.dfg;
+    if opcode(func, inst).is_branch() {
+        dfg.inst_values(inst)
+            .for_each(|value| visit(dfg.resolve_aliases(value)));
+    } else {
+        for &value in dfg.inst_args(inst) {
+            visit(dfg.resolve_aliases(value));
+        }
+    }
+}
+
+/// The opcode and operands of the two-operand instruction that defines `value`.
+pub fn binary(func: &Function, value: Value) -> Option<(Opcode, [Value; 2])> {
+    match func.dfg.insts[defining_inst(func, value)?] {
+        InstructionData::Binary { opcode, args } if func.dfg.value_def(value).num() == 0 => {
+            Some((opcode, args.map(|arg| func.dfg.resolve_aliases(arg))))
+        }
+        _ => None,
+    }
+}
+
+/// The value of an `iconst`, sign-extended from its type.
+pub fn constant(func: &Function, value: Value) -> Option<i64> {
+    match func.dfg.insts[defining_inst(func, value)?] {
+        InstructionData::UnaryImm { imm, .. } => {
+            Some(sign_extend(imm.bits(), func.dfg.value_type(value)))
+        }
+        _ => None,
+    }
+}
+
+/// Whether `value` has no inputs: a constant of any type, or the address of a slot or symbol.
+pub fn is_constant(func: &Function, value: Value) -> bool {
+    defining_inst(func, value)
+        .is_some_and(|inst| Effects::is_pure(func, inst) && func.dfg.inst_args(inst).is_empty())
+}
+
+/// Whether `ty` is a scalar integer that fits an `i64`.
+pub fn is_word(ty: Type) -> bool {
+    ty.is_int() && ty.bits() <= 64
+}
+
+/// The low bits of `bits` that fit the word type `ty`, read as signed.
+pub fn sign_extend(bits: i64, ty: Type) -> i64 {
+    let spare = 64 - ty.bits();
+    (bits << spare) >> spare
+}
+
+/// The low bits of `bits` that fit the word type `ty`, read as unsigned.
+pub fn zero_extend(bits: i64, ty: Type) -> u64 {
+    bits as u64 & (u64::MAX >> (64 - ty.bits()))
+}
+
+/// Whether `block` ends in a `trap`.
+pub fn ends_in_trap(func: &Function, block: Block) -> bool {
+    opcode(func, terminator(func, block)) == Opcode::Trap
+}
+
+/// Whether edits can keep `func` valid. It needs a body, and room in its table of memory flags,
+/// where each entry can give rise to a few more. It must not name a block other than by branching
+/// to it, as `get_exception_handler_address` does.
+pub fn is_editable(func: &Function) -> bool {
+    const MAX_FLAGS: u32 = 12_000;
+    let names_a_block = |block| {
+        let mut insts = func.layout.block_insts(block);
+        insts.any(|inst| opcode(func, inst) == Opcode::GetExceptionHandlerAddress)
+    };
+    func.layout.entry_block().is_some()
+        && !func.dfg.mem_flags.is_valid(MemFlags::from_u32(MAX_FLAGS))
+        && (func.dfg.exception_tables.is_empty() || !func.layout.blocks().any(names_a_block))
+}
+
+/// Whether `inst` is a guard against speculative execution.
+pub fn is_spectre_guard(func: &Function, inst: Inst) -> bool {
+    opcode(func, inst) == Opcode::SelectSpectreGuard
+}
+
+/// The index of the edge that a `br_table` with `edges` edges takes for `selector`.
+pub fn table_edge(selector: i64, edges: usize) -> usize {
+    // The default comes first.
+    Some(selector as u32 as usize + 1)
+        .filter(|&index| index < edges)
+        .unwrap_or(0)
+}
+
+/// The instructions of `blocks`, in order.
+pub fn insts_of<'a>(
+    func: &'a Function,
+    blocks: &'a [Block],
+) -> impl DoubleEndedIterator<Item = Inst> + 'a {
+    blocks
+        .iter()
+        .flat_map(|&block| func.layout.block_insts(block))
+}
+
+/// Whether `value` is the result of a scalar comparison, and so zero or one.
+pub fn is_boolean(func: &Function, value: Value) -> bool {
+    let compares = |inst| matches!(opcode(func, inst), Opcode::Icmp | Opcode::Fcmp);
+    func.dfg.value_type(value).is_int() && defining_inst(func, value).is_some_and(compares)
+}
+
+/// The most that the word `value` can be, read as unsigned, if its instruction alone limits that.
+pub fn unsigned_bound(func: &Function, value: Value) -> Option<u64> {
+    let inst = defining_inst(func, value)?;
+    let args = func.dfg.inst_args(inst);
+    let from = Some(func.dfg.value_type(*args.first()?)).filter(|&from| is_word(from))?;
+    result_bound(
+        opcode(func, inst),
+        from,
+        args.get(1).and_then(|&arg| constant(func, arg)),
+    )
+}
+
+/// The most that `opcode` yields for a first operand of the word type `from`, and this second one.
+pub fn result_bound(opcode: Opcode, from: Type, second: Option<i64>) -> Option<u64> {
+    let (top, second) = (
+        zero_extend(-1, from),
+        second.map(|bits| zero_extend(bits, from)),
+    );
+    match opcode {
+        Opcode::Uextend => Some(top),
+        Opcode::Band | Opcode::Umin => second,
+        Opcode::Ushr => Some(top >> (second? % u64::from(from.bits()))),
+        Opcode::Urem => second?.checked_sub(1),
+        _ => None,
+    }
+}

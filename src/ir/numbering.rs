@@ -1,0 +1,417 @@
+//! Value numbering in linear form.
+//!
+//! Until Cranelift's e-graph has run, equal addresses are usually different values. Here every
+//! value becomes `base + offset`, where the base is an interned sum of scaled atoms, and an atom
+//! is an opaque value or an interned operation on other numbers:
+//!
+//! ```text
+//! v3 = imul v1, 8      ; {8*v1} + 0
+//! v4 = iadd v0, v3     ; {v0, 8*v1} + 0
+//! v6 = iadd v1, 1      ; {v1} + 1
+//! v7 = ishl v6, 3      ; {8*v1} + 8
+//! v8 = iadd v7, v0     ; {v0, 8*v1} + 8
+//! ```
+//!
+//! Arithmetic wraps at the width of the type, as CLIF's does, so the forms are exact. Two values
+//! with one number are equal whenever they are computed from the same execution of each *leaf*,
+//! the opaque values under them. Numbers are found on demand, so most values never get one.
+
+use super::{Access, Effects, defining_inst, is_word, sign_extend, zero_extend};
+use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Type, Value};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+/// A value built from more terms or leaves than this is opaque, which bounds the work per value.
+const MAX_PARTS: usize = 8;
+
+/// An interned sum of scaled atoms.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Base(u32);
+entity_impl!(Base, "base");
+
+impl Base {
+    /// The empty sum, which is the base of every constant.
+    pub const ZERO: Self = Self(0);
+}
+
+/// The number of a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Linear {
+    /// The part that is not constant.
+    pub base: Base,
+    /// The constant part, sign-extended from the value's type.
+    pub offset: i64,
+}
+
+impl Linear {
+    /// The number of the constant `offset`.
+    pub fn constant(offset: i64) -> Self {
+        let base = Base::ZERO;
+        Self { base, offset }
+    }
+
+    /// The constant that this is, if it is one.
+    pub fn as_constant(self) -> Option<i64> {
+        (self.base == Base::ZERO).then_some(self.offset)
+    }
+
+    /// This number plus `delta`, in the word type `ty`.
+    pub fn plus(self, delta: i64, ty: Type) -> Self {
+        let offset = sign_extend(self.offset.wrapping_add(delta), ty);
+        Self { offset, ..self }
+    }
+}
+
+/// A value that is not a sum.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Atom {
+    /// A block parameter, or the result of an instruction with effects.
+    Leaf(Value),
+    /// An operation on other numbers.
+    Operation {
+        /// The instruction, with its operands blanked.
+        shape: InstructionData,
+        /// The type of the first operand, or of the result if there is none.
+        from: Type,
+        /// The type of the result.
+        ty: Type,
+        /// The numbers of the operands.
+        operands: SmallVec<[Linear; 2]>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+struct AtomId(u32);
+entity_impl!(AtomId);
+
+type Terms = SmallVec<[(AtomId, i64); 2]>;
+type Leaves = SmallVec<[Value; 4]>;
+
+struct AtomEntry {
+    atom: Atom,
+    /// The sum of this atom alone.
+    alone: Base,
+}
+
+#[derive(Default)]
+struct BaseEntry {
+    terms: Terms,
+    leaves: Leaves,
+}
+
+/// The numbers of one function's values.
+#[derive(Default)]
+pub struct Numbering {
+    atoms: PrimaryMap<AtomId, AtomEntry>,
+    atom_ids: FxHashMap<Atom, AtomId>,
+    bases: PrimaryMap<Base, BaseEntry>,
+    base_ids: FxHashMap<Terms, Base>,
+    /// Each value's number, and the generation in which it was found.
+    numbers: SecondaryMap<Value, (u32, Linear)>,
+    leaf_bases: SecondaryMap<Value, Base>,
+    generation: u32,
+    loads_are_stable: bool,
+    stack: Vec<Value>,
+}
+
+impl Numbering {
+    /// Forgets everything, ready for another function.
+    pub fn reset(&mut self) {
+        self.atoms.clear();
+        self.atom_ids.clear();
+        self.bases.clear();
+        self.base_ids.clear();
+        self.numbers.clear();
+        self.leaf_bases.clear();
+        self.bases.push(BaseEntry::default());
+        self.generation = 1;
+    }
+
+    /// Gives loads from one address one number. That is a guess, fit for heuristics alone.
+    pub(crate) fn assume_stable_loads(&mut self) {
+        self.loads_are_stable = true;
+    }
+
+    /// Forgets each value's number, after operands have changed.
+    pub(crate) fn forget(&mut self) {
+        self.generation += 1;
+    }
+
+    /// Whether some number may mention `value` as a leaf.
+    pub(crate) fn is_leaf(&self, value: Value) -> bool {
+        self.leaf_bases[value] != Base::ZERO
+    }
+
+    /// The number of `value`.
+    #[inline]
+    pub fn number(&mut self, func: &Function, value: Value) -> Linear {
+        let value = func.dfg.resolve_aliases(value);
+        match self.known(func, value) {
+            Some(number) => number,
+            None => self.find(func, value),
+        }
+    }
+
+    /// The number of the address that `access` touches.
+    pub fn address(&mut self, func: &Function, access: &Access) -> Linear {
+        let ty = func.dfg.value_type(access.pointer);
+        (self.number(func, access.pointer)).plus(access.offset.into(), ty)
+    }
+
+    /// The atoms of `base`, each with its scale.
+    pub fn terms(&self, base: Base) -> impl ExactSizeIterator<Item = (&Atom, i64)> {
+        let terms = self.bases[base].terms.iter();
+        terms.map(|&(id, scale)| (&self.atoms[id].atom, scale))
+    }
+
+    /// The opaque values on which `base` depends.
+    pub fn leaves(&self, base: Base) -> &[Value] {
+        &self.bases[base].leaves
+    }
+
+    /// `number`, of type `ty`, with some leaves replaced by other numbers. Fails if the result
+    /// would be too large.
+    pub fn substitute(
+        &mut self,
+        number: Linear,
+        ty: Type,
+        with: &[(Value, Linear)],
+    ) -> Option<Linear> {
+        self.substitute_within(number, ty, with, 4)
+    }
+
+    fn substitute_within(
+        &mut self,
+        number: Linear,
+        ty: Type,
+        with: &[(Value, Linear)],
+        depth: u32,
+    ) -> Option<Linear> {
+        if !self.mentions(number.base, with) {
+            return Some(number);
+        }
+        if !is_word(ty) {
+            return None;
+        }
+        let mut sum = Linear::constant(number.offset);
+        for (id, scale) in self.bases[number.base].terms.clone() {
+            let AtomEntry { atom, alone } = &self.atoms[id];
+            let term = match atom.clone() {
+                _ if !self.mentions(*alone, with) => Linear {
+                    base: *alone,
+                    offset: 0,
+                },
+                Atom::Leaf(leaf) => with.iter().find(|(old, _)| *old == leaf)?.1,
+                // Only these have operands that are all of type `from`.
+                Atom::Operation {
+                    shape,
+                    from,
+                    ty,
+                    mut operands,
+                } if operands.len() == 1
+                    || matches!(shape.opcode(), Opcode::Imul | Opcode::Band) =>
+                {
+                    for operand in &mut operands {
+                        *operand =
+                            self.substitute_within(*operand, from, with, depth.checked_sub(1)?)?;
+                    }
+                    self.operation(shape, from, ty, operands)?
+                }
+                Atom::Operation { .. } => return None,
+            };
+            sum = self.add_scaled(sum, term, scale, ty)?;
+        }
+        Some(sum)
+    }
+
+    fn mentions(&self, base: Base, replaced: &[(Value, Linear)]) -> bool {
+        let leaves = self.leaves(base);
+        replaced.iter().any(|(leaf, _)| leaves.contains(leaf))
+    }
+
+    /// A number goes stale when a pass replaces one of its leaves.
+    #[inline]
+    fn known(&self, func: &Function, value: Value) -> Option<Linear> {
+        let (generation, number) = self.numbers[value];
+        let replaced = |&leaf: &Value| func.dfg.value_is_alias(leaf);
+        (generation == self.generation && !self.leaves(number.base).iter().any(replaced))
+            .then_some(number)
+    }
+
+    fn find(&mut self, func: &Function, root: Value) -> Linear {
+        self.stack.push(root);
+        while let Some(&value) = self.stack.last() {
+            let depth = self.stack.len();
+            let inst = self.transparent_definition(func, value);
+            let mut operands = SmallVec::new();
+            for &arg in inst.map_or(&[][..], |inst| func.dfg.inst_args(inst)) {
+                let arg = func.dfg.resolve_aliases(arg);
+                match self.known(func, arg) {
+                    Some(number) => operands.push(number),
+                    None => self.stack.push(arg),
+                }
+            }
+            if self.stack.len() == depth {
+                let number = inst.and_then(|inst| self.evaluate(func, inst, operands));
+                let number = number.unwrap_or_else(|| self.leaf(value));
+                self.numbers[value] = (self.generation, number);
+                self.stack.pop();
+            }
+        }
+        self.numbers[root].1
+    }
+
+    fn transparent_definition(&self, func: &Function, value: Value) -> Option<Inst> {
+        let inst = defining_inst(func, value)?;
+        let transparent = match func.dfg.insts[inst].opcode() {
+            Opcode::SelectSpectreGuard => false,
+            opcode if opcode.can_load() => self.loads_are_stable && !opcode.other_side_effects(),
+            _ => Effects::is_pure(func, inst),
+        };
+        (transparent && func.dfg.inst_results(inst).len() == 1).then_some(inst)
+    }
+
+    fn evaluate(
+        &mut self,
+        func: &Function,
+        inst: Inst,
+        operands: SmallVec<[Linear; 2]>,
+    ) -> Option<Linear> {
+        let dfg = &func.dfg;
+        let ty = dfg.value_type(dfg.first_result(inst));
+        let from = (dfg.inst_args(inst).first()).map_or(ty, |&arg| dfg.value_type(arg));
+        let mut shape = dfg.insts[inst];
+        let mut offset = 0;
+        match &mut shape {
+            InstructionData::UnaryImm { imm, .. } => {
+                return Some(Linear::constant(sign_extend(imm.bits(), ty)));
+            }
+            InstructionData::StackAddr { offset: within, .. } => {
+                offset = std::mem::replace(within, 0.into()).into();
+            }
+            // No pure instruction keeps its operands in the pool.
+            _ => (shape.arguments_mut(&mut Default::default())).fill(Value::from_u32(0)),
+        }
+        let number = self.operation(shape, from, ty, operands)?;
+        Some(match offset {
+            0 => number,
+            _ => number.plus(offset, ty),
+        })
+    }
+
+    fn operation(
+        &mut self,
+        shape: InstructionData,
+        from: Type,
+        ty: Type,
+        mut operands: SmallVec<[Linear; 2]>,
+    ) -> Option<Linear> {
+        let opcode = shape.opcode();
+        if matches!(
+            opcode,
+            Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor
+        ) {
+            // Constants sort first, and belong last.
+            operands.sort_unstable_by(|a, b| b.cmp(a));
+        }
+        if is_word(ty) && is_word(from) {
+            let zero = Linear::default();
+            let last = operands.last().and_then(|last| last.as_constant());
+            match (opcode, operands.as_slice(), last) {
+                (Opcode::Iadd, &[a, b], _) => return self.add_scaled(a, b, 1, ty),
+                (Opcode::Isub, &[a, b], _) => return self.add_scaled(a, b, -1, ty),
+                (Opcode::Ineg, &[a], _) => return self.add_scaled(zero, a, -1, ty),
+                (Opcode::Imul, &[a, _], Some(scale)) => return self.add_scaled(zero, a, scale, ty),
+                (Opcode::Ishl, &[a, _], Some(shift)) => {
+                    let scale = 1 << (shift as u32 % ty.bits());
+                    return self.add_scaled(zero, a, scale, ty);
+                }
+                (Opcode::Uextend, _, Some(bits)) => {
+                    return Some(zero.plus(zero_extend(bits, from) as i64, ty));
+                }
+                (Opcode::Sextend | Opcode::Ireduce, _, Some(bits)) => {
+                    return Some(zero.plus(bits, ty));
+                }
+                _ => {}
+            }
+        }
+        let leaves = self.leaves_of(operands.iter().map(|operand| operand.base))?;
+        let atom = Atom::Operation {
+            shape,
+            from,
+            ty,
+            operands,
+        };
+        let id = match self.atom_ids.get(&atom) {
+            Some(&id) => id,
+            None => {
+                let id = self.new_atom(atom.clone(), leaves);
+                self.atom_ids.insert(atom, id);
+                id
+            }
+        };
+        let base = self.atoms[id].alone;
+        Some(Linear { base, offset: 0 })
+    }
+
+    fn leaf(&mut self, value: Value) -> Linear {
+        if !self.is_leaf(value) {
+            let id = self.new_atom(Atom::Leaf(value), smallvec![value]);
+            self.leaf_bases[value] = self.atoms[id].alone;
+        }
+        let base = self.leaf_bases[value];
+        Linear { base, offset: 0 }
+    }
+
+    fn new_atom(&mut self, atom: Atom, leaves: Leaves) -> AtomId {
+        let terms = smallvec![(self.atoms.next_key(), 1)];
+        let alone = self.bases.push(BaseEntry { terms, leaves });
+        self.atoms.push(AtomEntry { atom, alone })
+    }
+
+    fn leaves_of(&self, bases: impl Iterator<Item = Base>) -> Option<Leaves> {
+        let mut leaves = Leaves::new();
+        for &leaf in bases.flat_map(|base| self.leaves(base)) {
+            if !leaves.contains(&leaf) {
+                leaves.push(leaf);
+            }
+        }
+        (leaves.len() <= MAX_PARTS).then_some(leaves)
+    }
+
+    /// `a + scale * b` in the word type `ty`, unless that has too many parts.
+    pub fn add_scaled(&mut self, a: Linear, b: Linear, scale: i64, ty: Type) -> Option<Linear> {
+        let sum = a.plus(b.offset.wrapping_mul(scale), ty);
+        if b.base == Base::ZERO {
+            return Some(sum);
+        }
+        let mut terms = self.bases[a.base].terms.clone();
+        for &(id, own_scale) in &self.bases[b.base].terms {
+            let added = own_scale.wrapping_mul(scale);
+            match terms.binary_search_by_key(&id, |term| term.0) {
+                Ok(at) => terms[at].1 = terms[at].1.wrapping_add(added),
+                Err(at) => terms.insert(at, (id, added)),
+            }
+        }
+        terms.retain(|(_, scale)| {
+            *scale = sign_extend(*scale, ty);
+            *scale != 0
+        });
+        let base = match terms.as_slice() {
+            [] => Base::ZERO,
+            &[(id, 1)] => self.atoms[id].alone,
+            _ if terms.len() > MAX_PARTS => return None,
+            _ => match self.base_ids.get(&terms) {
+                Some(&base) => base,
+                None => {
+                    let leaves =
+                        self.leaves_of(terms.iter().map(|term| self.atoms[term.0].alone))?;
+                    self.base_ids.insert(terms.clone(), self.bases.next_key());
+                    self.bases.push(BaseEntry { terms, leaves })
+                }
+            },
+        };
+        Some(Linear { base, ..sum })
+    }
+}
