@@ -33,18 +33,53 @@ macro_rules! described {
 described! {
     /// A kind of rewrite.
     Transform {
+        PromoteSlot = "promote-slot": "keep a stack slot in registers",
+        ForwardLoad = "forward-load": "replace a load with a value that is already at hand",
+        MergeLoad = "merge-load": "replace a load with a value from each path to it",
+        CarryLoad = "carry-load": "replace a load with a value from the previous trip",
+        RemoveStore = "remove-store": "remove a store that nothing observes",
+        RemoveCheck = "remove-check": "remove a test whose outcome is known",
+        ThreadJump = "thread-jump": "bypass a branch whose outcome is known on one path",
         RotateLoop = "rotate-loop": "move the exit test to the bottom of the loop",
         PeelLoop = "peel-loop": "run the first trip ahead of the loop",
+        SideExit = "side-exit": "move a rare path out of the loop",
         HoistLoad = "hoist-load": "hoist a load",
+        HoistStore = "hoist-store": "hoist a store",
         HoistCheck = "hoist-check": "hoist an operation that may trap",
+        HoistCall = "hoist-call": "hoist a call",
+        SinkLoad = "sink-load": "sink a load to the exit that uses it",
+        PromoteFull = "promote-full": "keep a location in a register, and store it on leaving",
+        PromoteFlagged = "promote-flagged": "keep a location in a register, and store it on leaving if it was written",
+        PromoteWriteThrough = "promote-write-through": "keep a location in a register, and keep its stores",
+        VersionLoop = "version-loop": "add a faster copy of the loop behind a run-time test",
+        UnswitchTrivial = "unswitch-trivial": "take an invariant exit ahead of the loop",
+        UnswitchFull = "unswitch-full": "copy the loop for each outcome of an invariant test",
+        UnswitchPartial = "unswitch-partial": "give a path that leaves its condition unchanged a loop of its own",
+        ReduceStrength = "reduce-strength": "replace a multiplication by a running sum",
+        UnrollLoop = "unroll-loop": "run several trips for each test of the bound",
+        Demote = "demote": "read a value from memory instead of spilling it",
     }
 }
 
 described! {
     /// Why a rewrite was declined.
     Reason {
+        Varies = "varies": "its address or an operand changes from trip to trip",
         Clobbered = "clobbered": "a write in the loop may change these bytes",
+        Read = "read": "something else in the loop may read these bytes",
+        Observed = "observed": "a trap in the loop would see the store missing or early",
+        Unsafe = "unsafe": "it may fault or trap ahead of the loop, where it might not have run",
         Poll = "poll": "another thread may be using it to stop the loop",
+        Polling = "polling": "the loop polls or never ends, so other threads must see its stores",
+        Cold = "cold": "it runs only on a cold path",
+        Pressure = "pressure": "the loop has no register to spare",
+        Shape = "shape": "it accesses the bytes in a way that a register cannot stand in for",
+        Escapes = "escapes": "the slot's address is visible elsewhere",
+        Indexed = "indexed": "the slot is accessed at a variable offset, or its address is used as a value",
+        Unbounded = "unbounded": "the addresses that a store writes cannot be bounded ahead of the loop",
+        Unprofitable = "unprofitable": "it would cost more than it saves",
+        Budget = "budget": "the function has used up its budget",
+        NoSpeculation = "no-speculation": "the `enable_licm` setting is off",
     }
 }
 

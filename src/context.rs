@@ -1,0 +1,390 @@
+//! A function under optimisation, with its analyses.
+//!
+//! Passes read the function freely but change it only through the methods in `edit/`, which keep
+//! the edges and MemorySSA up to date. Analyses are computed when first asked for.
+
+use crate::alias::{AliasAnalysis, Location};
+use crate::cfg::{Edge, Graph, Structure};
+use crate::ir::{self, Access, Effect, Linear};
+use crate::memssa::{self, MemorySsa, Query, State, Walker};
+use crate::promises::Promises;
+use crate::remark::{Refusal, Remark, Transform};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::ir::{Block, Function, Inst, Value};
+use cranelift_codegen::isa::TargetIsa;
+use std::sync::Arc;
+
+/// What passes know about an instruction that the IR cannot say. Copies inherit it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct InstMarks {
+    /// The input instruction that this is a copy of.
+    pub original: PackedOption<Inst>,
+    /// Whether it must run as often as it did in the input.
+    pub poll: bool,
+    /// The header of a loop whose entry test has shown that only stores of the same `group`, among
+    /// those in the loop, can overlap this access.
+    pub tested_in: PackedOption<Block>,
+    pub group: u16,
+}
+
+/// What passes know about a block, or the loop that it heads. Copies inherit it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct BlockMarks {
+    /// The input block that this is a copy of.
+    pub original: PackedOption<Block>,
+    /// Whether the loop is the fallback for a faster one, and so not worth copying again.
+    pub fallback: bool,
+    /// How often the loop has been peeled or versioned.
+    pub peels: u8,
+}
+
+/// Everything that is allocated once and reused from function to function.
+#[derive(Default)]
+pub(crate) struct Tables {
+    pub graph: Graph,
+    pub aliases: AliasAnalysis,
+    pub ssa: MemorySsa,
+    pub walker: Walker,
+    pub structure: Arc<Structure>,
+    pub inst_marks: SecondaryMap<Inst, InstMarks>,
+    pub block_marks: SecondaryMap<Block, BlockMarks>,
+    /// Blocks that may be unreachable.
+    pub maybe_dead: Vec<Block>,
+}
+
+/// The record of what passes decide.
+#[derive(Default)]
+pub(crate) struct Log {
+    pub pass: &'static str,
+    pub remarks: Option<Vec<Remark>>,
+    pub transforms: usize,
+    pub bisect_limit: Option<usize>,
+}
+
+/// Which analyses are up to date.
+#[derive(Default)]
+pub(crate) struct Validity {
+    pub structure: bool,
+    pub provenance: bool,
+    pub ssa_builds: usize,
+}
+
+/// A function, its analyses, and the edits that keep them valid.
+///
+/// [`Optimizer::edit`](crate::Optimizer::edit) lends one to a pass of your own.
+pub struct Context<'a> {
+    pub(crate) func: &'a mut Function,
+    isa: &'a dyn TargetIsa,
+    promises: &'a Promises,
+    pub(crate) tables: &'a mut Tables,
+    pub(crate) valid: Validity,
+    pub(crate) log: Log,
+    /// How many edits have been made.
+    pub(crate) edits: usize,
+    /// How many more instructions copying may add.
+    pub(crate) growth_left: usize,
+}
+
+impl<'a> Context<'a> {
+    pub(crate) fn new(
+        func: &'a mut Function,
+        isa: &'a dyn TargetIsa,
+        promises: &'a Promises,
+        tables: &'a mut Tables,
+    ) -> Self {
+        tables.graph.compute(func);
+        tables.aliases.reset(isa.pointer_type());
+        tables.walker.reset(func);
+        tables.inst_marks.clear();
+        tables.block_marks.clear();
+        tables.maybe_dead.clear();
+        let dead = func
+            .layout
+            .blocks()
+            .filter(|&b| !tables.graph.is_reachable(b));
+        tables.maybe_dead.extend(dead);
+        Self {
+            func,
+            isa,
+            promises,
+            tables,
+            valid: Validity::default(),
+            log: Log::default(),
+            edits: 0,
+            growth_left: 0,
+        }
+    }
+
+    /// The function.
+    #[inline]
+    pub fn func(&self) -> &Function {
+        self.func
+    }
+
+    /// The target.
+    pub fn isa(&self) -> &'a dyn TargetIsa {
+        self.isa
+    }
+
+    /// What the embedder has promised.
+    pub fn promises(&self) -> &'a Promises {
+        self.promises
+    }
+
+    /// The edges, which are always up to date.
+    #[inline]
+    pub fn graph(&self) -> &Graph {
+        &self.tables.graph
+    }
+
+    /// What `inst` does.
+    #[inline]
+    pub fn effect(&self, inst: Inst) -> Effect<'_> {
+        self.tables.aliases.effects.of(self.func, inst)
+    }
+
+    /// `inst`, if it is a load or store that is neither volatile nor otherwise a barrier.
+    #[inline]
+    pub fn access(&self, inst: Inst) -> Option<Access> {
+        match self.effect(inst) {
+            Effect::Load(access) | Effect::Store(access) => Some(access),
+            _ => None,
+        }
+    }
+
+    /// Whether a register can stand in for the bytes that `access` touches.
+    pub fn can_replace(&self, access: &Access) -> bool {
+        access.is_transparent(self.isa.endianness()) && !self.is_poll(access.inst)
+    }
+
+    /// Whether the budget allows copying `size` more instructions.
+    pub fn can_grow(&self, size: usize) -> bool {
+        size <= self.growth_left
+    }
+
+    /// Whether `inst` is a poll: a load or call through which another thread may stop a loop. A
+    /// poll must not be moved or removed.
+    #[inline]
+    pub fn is_poll(&self, inst: Inst) -> bool {
+        self.tables.inst_marks[inst].poll
+    }
+
+    /// Whether `block` is marked cold or ends in a trap.
+    pub fn is_cold(&self, block: Block) -> bool {
+        self.func.layout.is_cold(block) || ir::ends_in_trap(self.func, block)
+    }
+
+    /// Whether work may run on paths that did not ask for it. Wasmtime forbids that when it
+    /// meters fuel, through a setting that early releases of Cranelift 0.135 lack.
+    pub fn may_speculate(&self) -> bool {
+        let mut flags = self.isa.flags().iter();
+        !flags.any(|flag| flag.name == "enable_licm" && flag.as_bool() == Some(false))
+    }
+
+    /// Dominators and loops. After an edit to the edges this analyses the whole function again, so
+    /// take it once, ahead of a pass's edits.
+    pub fn structure(&mut self) -> Arc<Structure> {
+        self.update_structure();
+        self.tables.structure.clone()
+    }
+
+    #[inline]
+    fn update_structure(&mut self) {
+        if !std::mem::replace(&mut self.valid.structure, true) {
+            if Arc::strong_count(&self.tables.structure) > 1 {
+                self.tables.structure = Arc::default();
+            }
+            let structure = Arc::get_mut(&mut self.tables.structure);
+            structure.expect("no snapshot is out").compute(self.func);
+        }
+    }
+
+    /// The alias analysis.
+    #[inline]
+    pub fn aliases(&mut self) -> &AliasAnalysis {
+        if !self.valid.provenance {
+            self.trace_pointers();
+        }
+        &self.tables.aliases
+    }
+
+    /// Finds anew which object each pointer was computed from. A pass that lets the address of a
+    /// slot escape must call this; after other edits it only regains precision.
+    pub fn trace_pointers(&mut self) {
+        self.valid.provenance = true;
+        self.tables.walker.forget();
+        let Tables { aliases, graph, .. } = &mut *self.tables;
+        aliases.trace_pointers(self.func, graph, &self.promises.params);
+    }
+
+    /// The number of `value`.
+    #[inline]
+    pub fn number(&mut self, value: Value) -> Linear {
+        self.tables.aliases.numbering.number(self.func, value)
+    }
+
+    /// The bytes that `access` touches.
+    pub fn location(&mut self, access: &Access) -> Location {
+        self.aliases();
+        self.tables.aliases.location(self.func, access)
+    }
+
+    /// Whether `inst` may change what a load of `location` yields.
+    pub fn may_write(&mut self, inst: Inst, location: &Location) -> bool {
+        self.aliases();
+        self.tables.aliases.may_write(self.func, inst, location)
+    }
+
+    /// Whether `inst` may read `location`.
+    pub fn may_read(&mut self, inst: Inst, location: &Location) -> bool {
+        self.aliases();
+        self.tables.aliases.may_read(self.func, inst, location)
+    }
+
+    /// Whether no other thread can touch `location`.
+    pub fn is_unshared(&mut self, location: &Location) -> bool {
+        self.promises.unshared.contains(location.region)
+            || self.aliases().is_private(location.object)
+    }
+
+    /// Whether it shows, after a trap, what `location` holds.
+    pub fn is_seen_by_traps(&mut self, location: &Location) -> bool {
+        !self.promises.traps_are_fatal && !self.aliases().is_private(location.object)
+    }
+
+    /// MemorySSA, which is built on first use and from then on only updated.
+    #[inline]
+    pub fn memory(&mut self) -> &MemorySsa {
+        let Tables {
+            ssa,
+            graph,
+            aliases,
+            ..
+        } = &mut *self.tables;
+        if self.valid.ssa_builds == 0 {
+            self.valid.ssa_builds += 1;
+            ssa.build(self.func, graph, &aliases.effects);
+        }
+        ssa.settle(self.func, graph, &aliases.effects);
+        ssa
+    }
+
+    /// The state that the use or def `inst` sees.
+    pub fn state_before(&mut self, inst: Inst) -> State {
+        self.memory();
+        self.tables.ssa.state_before(self.func, inst)
+    }
+
+    /// The state that the use or def `inst` leaves.
+    pub fn state_after(&mut self, inst: Inst) -> State {
+        self.memory();
+        self.tables.ssa.state_after(self.func, inst)
+    }
+
+    /// All the analyses, up to date and borrowed together, and the caching walker.
+    #[inline]
+    pub fn query(&mut self) -> (Query<'_>, &mut Walker) {
+        self.update_structure();
+        self.aliases();
+        self.memory();
+        let tables = &mut *self.tables;
+        let query = Query {
+            func: self.func,
+            graph: &tables.graph,
+            structure: &tables.structure,
+            ssa: &tables.ssa,
+            aliases: &mut tables.aliases,
+        };
+        (query, &mut tables.walker)
+    }
+
+    /// The clobber of `location`, seen from `state`. See [`Walker`].
+    pub fn clobber(&mut self, state: State, location: Location) -> State {
+        let (mut query, walker) = self.query();
+        walker.clobber(&mut query, state, location)
+    }
+
+    /// The clobber of the bytes that `access` touches, seen from just before it.
+    pub fn clobber_of(&mut self, access: &Access) -> State {
+        let (state, location) = (self.state_before(access.inst), self.location(access));
+        self.clobber(state, location)
+    }
+
+    /// Checks the edges and MemorySSA against a fresh analysis.
+    pub fn verify_memory(&mut self) -> Result<(), String> {
+        self.memory();
+        let Tables {
+            ssa,
+            graph,
+            aliases,
+            ..
+        } = &*self.tables;
+        memssa::verify(self.func, graph, &aliases.effects, ssa)
+    }
+
+    /// The edge from `from` to `to`; the first, if there are several.
+    pub fn edge_between(&self, from: Block, to: Block) -> Option<Edge> {
+        let mut edges = self.graph().edges(from);
+        edges
+            .find(|&(_, target)| target == to)
+            .map(|(edge, _)| edge)
+    }
+
+    /// Asks leave to apply `transform`, and records it. Past the bisect limit the answer is no.
+    #[must_use]
+    pub fn attempt(
+        &mut self,
+        transform: Transform,
+        header: Option<Block>,
+        inst: Option<Inst>,
+    ) -> bool {
+        if self.log.bisect_limit == Some(self.log.transforms) {
+            return false;
+        }
+        self.log.transforms += 1;
+        self.remark(transform, header, inst, None);
+        true
+    }
+
+    /// Records why `transform` was not applied.
+    #[inline]
+    pub fn decline(
+        &mut self,
+        transform: Transform,
+        header: Option<Block>,
+        inst: Option<Inst>,
+        refusal: impl Into<Refusal>,
+    ) {
+        self.remark(transform, header, inst, Some(refusal.into()));
+    }
+
+    #[inline]
+    fn remark(
+        &mut self,
+        transform: Transform,
+        header: Option<Block>,
+        inst: Option<Inst>,
+        declined: Option<Refusal>,
+    ) {
+        let Some(remarks) = &mut self.log.remarks else {
+            return;
+        };
+        let Tables {
+            inst_marks,
+            block_marks,
+            ..
+        } = &*self.tables;
+        let original = |inst: Inst| inst_marks[inst].original.expand().unwrap_or(inst);
+        remarks.push(Remark {
+            pass: self.log.pass,
+            transform,
+            header: header.map(|block| block_marks[block].original.expand().unwrap_or(block)),
+            inst: inst.map(original),
+            declined: declined.map(|refusal| Refusal {
+                blocker: refusal.blocker.map(original),
+                ..refusal
+            }),
+        });
+    }
+}

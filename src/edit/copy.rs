@@ -1,0 +1,169 @@
+//! Copying blocks, and restoring SSA form afterwards.
+
+use super::Variable;
+use super::blocks::call_mut;
+use crate::cfg::Edge;
+use crate::context::Context;
+use crate::ir;
+use cranelift_codegen::ir::{Block, Inst, Value};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+/// What [`Context::copy_blocks`] made.
+#[derive(Default)]
+pub struct BlockCopy {
+    order: Vec<Block>,
+    blocks: FxHashMap<Block, Block>,
+    insts: FxHashMap<Inst, Inst>,
+    values: FxHashMap<Value, Value>,
+}
+
+impl BlockCopy {
+    /// The new blocks, in the order of their originals.
+    pub fn blocks(&self) -> &[Block] {
+        &self.order
+    }
+
+    /// The copy of `block`, or `block` if it was not copied.
+    pub fn block(&self, block: Block) -> Block {
+        *self.blocks.get(&block).unwrap_or(&block)
+    }
+
+    /// The copy of `edge`, whose source was copied.
+    pub fn edge(&self, edge: Edge) -> Edge {
+        let from = self.blocks[&edge.from];
+        Edge { from, ..edge }
+    }
+
+    /// The copy of `inst`, which was copied.
+    pub fn inst(&self, inst: Inst) -> Inst {
+        self.insts[&inst]
+    }
+
+    /// The copy of `value`, or `value` if its definition was not copied.
+    pub fn value(&self, value: Value) -> Value {
+        *self.values.get(&value).unwrap_or(&value)
+    }
+}
+
+impl Context<'_> {
+    /// Copies `blocks`, which must be listed after those of them that dominate them. Edges and
+    /// operands within the set lead to the copies; others are shared. Nothing reaches the copy yet.
+    pub fn copy_blocks(&mut self, blocks: &[Block]) -> BlockCopy {
+        let mut copy = BlockCopy::default();
+        let mut last = *blocks.last().expect("there is a block to copy");
+        for &block in blocks {
+            let types: SmallVec<[_; 8]> = self.func.dfg.block_param_types(block).collect();
+            last = self.new_block(last, &types);
+            if self.func.layout.is_cold(block) {
+                self.set_cold(last);
+            }
+            self.inherit_block(block, last);
+            let [old, new] =
+                [block, last].map(|block| self.func.dfg.block_params(block).iter().copied());
+            copy.values.extend(old.zip(new));
+            copy.blocks.insert(block, last);
+            copy.order.push(last);
+        }
+        for &block in blocks {
+            let twin = copy.block(block);
+            let mut next = self.func.layout.first_inst(block);
+            while let Some(inst) = next {
+                next = self.func.layout.next_inst(inst);
+                let duplicate = self.duplicate(inst, |value| copy.value(value));
+                self.func.layout.append_inst(duplicate, twin);
+                let [old, new] =
+                    [inst, duplicate].map(|inst| self.func.dfg.inst_results(inst).iter().copied());
+                copy.values.extend(old.zip(new));
+                copy.insts.insert(inst, duplicate);
+                let tested_in = &mut self.tables.inst_marks[duplicate].tested_in;
+                *tested_in = tested_in.map(|header| copy.block(header)).into();
+            }
+            for index in 0..self.graph().succs(block).len() {
+                let (call, pool) = call_mut(self.func, Edge::new(twin, index));
+                call.set_block(copy.block(call.block(pool)), pool);
+            }
+            self.refresh_edges(twin);
+        }
+        self.growth_left = self.growth_left.saturating_sub(copy.insts.len());
+        copy
+    }
+
+    /// Once `copies` are wired in, makes each use of a copied value take the original or a copy,
+    /// whichever ran last. All such uses must lie in `scope`, and no copy may be of another.
+    pub fn reconcile(&mut self, copies: &[BlockCopy], scope: &[Block]) {
+        let mut originals = FxHashMap::default();
+        let mut twins = FxHashMap::<Value, SmallVec<[Value; 2]>>::default();
+        for (&old, &new) in copies.iter().flat_map(|copy| &copy.values) {
+            originals.extend([(old, old), (new, old)]);
+            twins.entry(old).or_insert_with(|| smallvec![old]).push(new);
+        }
+        let uses = self.find_uses(scope.iter().copied(), |cx, value, block| {
+            originals.contains_key(&value) && ir::defining_block(cx.func, value) != Some(block)
+        });
+        let mut variables = FxHashMap::default();
+        self.rewrite_uses(&uses, |cx, value, block| {
+            let original = originals[&value];
+            let variable = variables.entry(original).or_insert_with(|| {
+                let mut variable = Variable::new(cx.func.dfg.value_type(value));
+                for &twin in &twins[&original] {
+                    variable.define(
+                        ir::defining_block(cx.func, twin).expect("it is defined"),
+                        twin,
+                    );
+                }
+                variable
+            });
+            variable.at_start(cx, block)
+        });
+    }
+
+    /// Like [`Self::reconcile`], for uses anywhere. This scans the function, so batch the copies.
+    pub fn reconcile_everywhere(&mut self, copies: &[BlockCopy]) {
+        if !copies.is_empty() {
+            self.reconcile(copies, &self.func.layout.blocks().collect::<Vec<_>>());
+        }
+    }
+
+    /// The uses in the reachable ones of `blocks` that `wanted` accepts, grouped by instruction.
+    pub(crate) fn find_uses(
+        &self,
+        blocks: impl Iterator<Item = Block>,
+        wanted: impl Fn(&Self, Value, Block) -> bool,
+    ) -> Vec<(Inst, Value)> {
+        let mut uses = Vec::new();
+        for block in blocks.filter(|&block| self.graph().is_reachable(block)) {
+            for inst in self.func.layout.block_insts(block) {
+                ir::for_each_operand(self.func, inst, |value| {
+                    if wanted(self, value, block) {
+                        uses.push((inst, value));
+                    }
+                });
+            }
+        }
+        uses
+    }
+
+    /// Replaces each of `uses` with what `replacement` gives for its value and block.
+    pub(crate) fn rewrite_uses(
+        &mut self,
+        uses: &[(Inst, Value)],
+        mut replacement: impl FnMut(&mut Self, Value, Block) -> Value,
+    ) {
+        let mut changes = FxHashMap::default();
+        for group in uses.chunk_by(|a, b| a.0 == b.0) {
+            let inst = group[0].0;
+            let block = ir::block_of(self.func, inst);
+            for &(_, value) in group {
+                changes.insert(value, replacement(self, value, block));
+            }
+            self.rewrite_operands(inst, |value| *changes.get(&value).unwrap_or(&value));
+            for (_, value) in group {
+                changes.remove(value);
+            }
+        }
+        if !uses.is_empty() {
+            self.forget_numbers();
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Edits within blocks.
+
+use crate::context::{Context, InstMarks, Tables};
+use crate::ir;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{
+    Block, Inst, InstructionData, JumpTableData, MemFlagsData, StackSlot, Value,
+    ValueLabelAssignments,
+};
+use smallvec::SmallVec;
+
+impl Context<'_> {
+    /// Inserts what `build` emits ahead of `before`, with its source location. It must emit no
+    /// terminator, and leave the cursor where it is.
+    pub fn insert<R>(&mut self, before: Inst, build: impl FnOnce(&mut FuncCursor) -> R) -> R {
+        let previous = self.func.layout.prev_inst(before);
+        let srcloc = self.func.srcloc(before);
+        let result = build(
+            &mut FuncCursor::new(self.func)
+                .at_inst(before)
+                .with_srcloc(srcloc),
+        );
+        let mut next = match previous {
+            Some(previous) => self.func.layout.next_inst(previous),
+            None => self.func.layout.first_inst(ir::block_of(self.func, before)),
+        };
+        while let Some(inst) = next.filter(|&inst| inst != before) {
+            self.note_inserted(inst);
+            next = self.func.layout.next_inst(inst);
+        }
+        result
+    }
+
+    /// Inserts what `build` emits ahead of the terminator of `block`.
+    pub fn append<R>(&mut self, block: Block, build: impl FnOnce(&mut FuncCursor) -> R) -> R {
+        self.insert(ir::terminator(self.func, block), build)
+    }
+
+    /// Inserts a copy of `inst` ahead of `before`, with its operands passed through `map`.
+    pub fn insert_copy(
+        &mut self,
+        inst: Inst,
+        before: Inst,
+        map: impl FnMut(Value) -> Value,
+    ) -> Inst {
+        let copy = self.duplicate(inst, map);
+        self.inherit_origin(inst, copy);
+        self.func.layout.insert_inst(copy, before);
+        self.note_inserted(copy);
+        copy
+    }
+
+    /// Moves `inst`, which is no terminator, ahead of `before`.
+    pub fn move_before(&mut self, inst: Inst, before: Inst) {
+        if inst != before {
+            self.remove_inst(inst);
+            self.func.layout.insert_inst(inst, before);
+            self.note_inserted(inst);
+            // An address may now have a name at a phi where it had none.
+            let results = self.func.dfg.inst_results(inst);
+            if results
+                .iter()
+                .any(|&v| self.tables.aliases.numbering.is_leaf(v))
+            {
+                self.tables.walker.forget();
+            }
+        }
+    }
+
+    /// Moves `inst` to just after `after`. Neither is a terminator.
+    pub fn move_after(&mut self, inst: Inst, after: Inst) {
+        let next = self.func.layout.next_inst(after);
+        self.move_before(inst, next.expect("a terminator follows"));
+    }
+
+    /// Moves `inst` to the start of `block`.
+    pub fn move_to_start(&mut self, inst: Inst, block: Block) {
+        self.move_before(inst, ir::first_inst(self.func, block));
+    }
+
+    /// Moves `inst` to just before the terminator of `block`.
+    pub fn move_to_end(&mut self, inst: Inst, block: Block) {
+        self.move_before(inst, ir::terminator(self.func, block));
+    }
+
+    /// Removes `inst`, which is no terminator and whose results are unused.
+    pub fn remove_inst(&mut self, inst: Inst) {
+        self.edits += 1;
+        if self.valid.ssa_builds > 0 {
+            let Tables { ssa, graph, .. } = &mut *self.tables;
+            ssa.inst_removed(self.func, graph, inst);
+        }
+        self.func.layout.remove_inst(inst);
+    }
+
+    /// Removes `inst`, and has its users take `values` for its results.
+    pub fn replace_inst(&mut self, inst: Inst, values: &[Value]) {
+        let results = SmallVec::<[Value; 2]>::from_slice(self.func.dfg.inst_results(inst));
+        debug_assert_eq!(results.len(), values.len());
+        self.remove_inst(inst);
+        self.func.dfg.clear_results(inst);
+        for (old, &new) in results.into_iter().zip(values) {
+            self.alias(old, new);
+        }
+    }
+
+    /// Passes each operand of `inst`, with aliases resolved, through `map`.
+    pub fn map_operands(&mut self, inst: Inst, map: impl FnMut(Value) -> Value) {
+        self.rewrite_operands(inst, map);
+        self.forget_numbers();
+    }
+
+    /// Changes the flags of the load or store `inst`.
+    ///
+    /// # Panics
+    ///
+    /// If the function's table of flags is full. The optimiser leaves alone a function whose table
+    /// lacks room for every region's flags in all the forms that its own passes use.
+    pub fn set_flags(&mut self, inst: Inst, flags: MemFlagsData) {
+        let dfg = &mut self.func.stencil.dfg;
+        let new = dfg
+            .mem_flags
+            .insert(flags)
+            .expect("the table of flags has room");
+        *dfg.insts[inst].memflags_mut().expect("a load or store") = new;
+        self.edits += 1;
+    }
+
+    pub(super) fn rewrite_operands(&mut self, inst: Inst, mut map: impl FnMut(Value) -> Value) {
+        let mut operands = SmallVec::<[Value; 8]>::new();
+        ir::for_each_operand(self.func, inst, |operand| operands.push(map(operand)));
+        self.func
+            .dfg
+            .overwrite_inst_values(inst, operands.into_iter());
+        self.edits += 1;
+    }
+
+    pub(super) fn forget_numbers(&mut self) {
+        self.tables.aliases.numbering.forget();
+        self.tables.walker.forget();
+    }
+
+    pub(super) fn note_inserted(&mut self, inst: Inst) {
+        self.edits += 1;
+        if self.valid.ssa_builds > 0 {
+            let Tables {
+                ssa,
+                graph,
+                aliases,
+                ..
+            } = &mut *self.tables;
+            ssa.inst_inserted(self.func, graph, &aliases.effects, inst);
+        }
+    }
+
+    /// Makes the detached value `old` stand for `new`.
+    pub(super) fn alias(&mut self, old: Value, new: Value) {
+        self.func.dfg.change_to_alias(old, new);
+        if self.tables.aliases.numbering.is_leaf(old) {
+            self.tables.walker.forget();
+        }
+        self.share_labels(old, self.func.dfg.resolve_aliases(new));
+    }
+
+    /// Lets a debugger find in `new` the variables that it would have found in `old`.
+    fn share_labels(&mut self, old: Value, new: Value) {
+        use ValueLabelAssignments::Starts;
+        let Some(labels) = &mut self.func.dfg.values_labels else {
+            return;
+        };
+        match (labels.get(&old).cloned(), labels.get_mut(&new)) {
+            (Some(Starts(more)), Some(Starts(starts))) => starts.extend(more),
+            (Some(assignments), None) => drop(labels.insert(new, assignments)),
+            _ => {}
+        }
+    }
+
+    /// A copy of `inst` with everything that is attached to it, outside the layout.
+    pub(super) fn duplicate(&mut self, inst: Inst, map: impl FnMut(Value) -> Value) -> Inst {
+        let copy = self.func.dfg.clone_inst(inst);
+        self.unshare_table(copy);
+        self.rewrite_operands(copy, map);
+        if ir::opcode(self.func, inst).is_call() {
+            let entries = self
+                .func
+                .dfg
+                .user_stack_map_entries(inst)
+                .map(<[_]>::to_vec);
+            for entry in entries.into_iter().flatten() {
+                self.func.dfg.append_user_stack_map_entry(copy, entry);
+            }
+        }
+        if self.func.debug_tags.has(inst) {
+            self.func.debug_tags.clone_tags(inst, copy);
+        }
+        self.inherit(inst, copy);
+        for position in 0..self.func.dfg.inst_results(inst).len() {
+            let [old, new] = [inst, copy].map(|inst| self.func.dfg.inst_results(inst)[position]);
+            self.share_labels(old, new);
+        }
+        copy
+    }
+
+    /// Gives `heir` the source location and the marks of `inst`.
+    pub(crate) fn inherit(&mut self, inst: Inst, heir: Inst) {
+        if self.func.srclocs[heir] != self.func.srclocs[inst] {
+            self.func.srclocs[heir] = self.func.srclocs[inst];
+        }
+        let marks = self.tables.inst_marks[inst];
+        self.tables.inst_marks[heir] = InstMarks {
+            original: marks.original.expand().unwrap_or(inst).into(),
+            ..marks
+        };
+    }
+
+    /// Has `heir` report its traps and remarks as `inst` would, without what was tested about it.
+    pub(crate) fn inherit_origin(&mut self, inst: Inst, heir: Inst) {
+        self.inherit(inst, heir);
+        self.tables.inst_marks[heir].tested_in = None.into();
+    }
+
+    /// Takes `slot`, whose address nothing uses, out of the frame. Other slots keep their numbers.
+    pub fn empty_slot(&mut self, slot: StackSlot) {
+        let data = &mut self.func.sized_stack_slots[slot];
+        (data.size, data.align_shift) = (0, 0);
+    }
+
+    /// Gives `inst` a jump or exception table of its own, if it has one at all.
+    pub(crate) fn unshare_table(&mut self, inst: Inst) {
+        let dfg = &mut self.func.stencil.dfg;
+        match &mut dfg.insts[inst] {
+            InstructionData::BranchTable { table, .. } => {
+                let calls = dfg.jump_tables[*table].all_branches().iter();
+                let calls: Vec<_> = calls
+                    .map(|call| call.deep_clone(&mut dfg.value_lists))
+                    .collect();
+                *table = dfg
+                    .jump_tables
+                    .push(JumpTableData::new(calls[0], &calls[1..]));
+            }
+            InstructionData::TryCall { exception, .. }
+            | InstructionData::TryCallIndirect { exception, .. } => {
+                let data = dfg.exception_tables[*exception].deep_clone(&mut dfg.value_lists);
+                *exception = dfg.exception_tables.push(data);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,31 @@
+//! Edits that change the IR, the edges and MemorySSA together.
+//!
+//! They are methods of [`Context`](crate::Context). After each one, MemorySSA equals a fresh build,
+//! at a cost that follows the part that changed. A few general edits cover all restructuring:
+//!
+//! | To do this | Use |
+//! |---|---|
+//! | Add, move or remove an access | `insert`, `move_before` and its kin, `remove_inst`, `replace_inst` |
+//! | Add, delete or collapse edges | `set_terminator`, `redirect`, `fold_branch` |
+//! | Reshape blocks | `split_block`, `split_edge`, `route_through_new_block`, `merge_with_successor` |
+//! | Copy a loop or a block | `copy_blocks`, then `redirect` into the copy, then `reconcile` |
+//! | Drop code | `cut_with_trap`, `delete_dead_blocks`, `remove_dead_code` |
+//!
+//! Edits are batched for free: the work that crosses blocks waits for the next query. A copy is
+//! unreachable until an edge leads to it, and until then it can be simplified at no cost.
+//!
+//! Keeping *values* in SSA form is the caller's task, with [`Variable`] to help.
+
+mod blocks;
+mod convert;
+mod copy;
+mod dead_code;
+mod insts;
+mod params;
+mod variable;
+
+pub(crate) use convert::{
+    can_extract, from_bits, has_zero, integer, narrow, repeat_byte, to_bits, widen, zero,
+};
+pub use copy::BlockCopy;
+pub use variable::Variable;

@@ -1,0 +1,202 @@
+//! SSA construction for one variable, on demand.
+
+use crate::cfg::{Graph, PhiGraph, PhiSolver};
+use crate::context::Context;
+use cranelift_codegen::ir::{Block, Type, Value};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Node {
+    Value(Value),
+    /// Whatever the variable holds on entry to this block.
+    Entry(Block),
+}
+
+/// A variable that is assigned in several blocks. Reading it adds the block parameters that the
+/// read needs, and no others.
+///
+/// Make all the definitions first. Every path to a read must pass one.
+pub struct Variable {
+    ty: Type,
+    at_end: FxHashMap<Block, Value>,
+    /// What is known about each block's entry. A block that maps to itself has a phi.
+    at_start: FxHashMap<Block, Node>,
+    /// The phis of the current read that have been shown to be needed.
+    needed: SmallVec<[Block; 4]>,
+    solver: PhiSolver<Node>,
+}
+
+impl Variable {
+    /// A variable of type `ty` with no definition.
+    pub fn new(ty: Type) -> Self {
+        Self {
+            ty,
+            at_end: FxHashMap::default(),
+            at_start: FxHashMap::default(),
+            needed: SmallVec::new(),
+            solver: PhiSolver::default(),
+        }
+    }
+
+    /// Says that the variable holds `value` at the end of `block`.
+    pub fn define(&mut self, block: Block, value: Value) {
+        self.at_end.insert(block, value);
+    }
+
+    /// How many blocks the reads so far have visited.
+    pub fn visited(&self) -> usize {
+        self.at_start.len()
+    }
+
+    /// What the variable holds at the end of `block`.
+    pub fn at_end(&mut self, cx: &mut Context, block: Block) -> Value {
+        match self.at_end.get(&block) {
+            Some(&value) => value,
+            None => self.at_start(cx, block),
+        }
+    }
+
+    /// What the variable holds at the start of `block`.
+    pub fn at_start(&mut self, cx: &mut Context, block: Block) -> Value {
+        self.at_start_leaving(cx, block, |_| None)
+    }
+
+    /// Like [`Self::at_start`], but where `inside` gives a value for a block, the variable holds it
+    /// at the block's end and leaves the block as a branch argument.
+    pub(crate) fn at_start_leaving(
+        &mut self,
+        cx: &mut Context,
+        block: Block,
+        inside: impl Fn(Block) -> Option<Value>,
+    ) -> Value {
+        let joins = self.explore(cx, block, inside);
+        let mut solver = std::mem::take(&mut self.solver);
+        // The search went backwards, so this order settles earlier joins first.
+        for &join in joins.iter().rev() {
+            if self.at_start[&join] != Node::Entry(join) {
+                continue;
+            }
+            let phis = Phis {
+                variable: self,
+                graph: cx.graph(),
+            };
+            match solver.redundancy(&phis, Node::Entry(join)) {
+                None => self.add_param(cx, join),
+                Some((node, redundant)) => {
+                    for &phi in redundant {
+                        if let Node::Entry(block) = phi {
+                            self.at_start.insert(block, node);
+                        }
+                    }
+                }
+            }
+        }
+        self.solver = solver;
+        for join in std::mem::take(&mut self.needed) {
+            let param = self.value(Node::Entry(join));
+            for index in 0..cx.graph().all_preds(join).len() {
+                let edge = cx.graph().all_preds(join)[index];
+                let arg = match cx.graph().is_reachable(edge.from) {
+                    true => self.value(self.leaving(edge.from)),
+                    false => param,
+                };
+                cx.push_arg(edge, arg);
+            }
+        }
+        self.value(Node::Entry(block))
+    }
+
+    /// Searches backwards from `start` to the definitions, and returns the joins on the way.
+    fn explore(
+        &mut self,
+        cx: &mut Context,
+        start: Block,
+        inside: impl Fn(Block) -> Option<Value>,
+    ) -> SmallVec<[Block; 8]> {
+        let mut joins = SmallVec::new();
+        let mut chained = SmallVec::<[Block; 8]>::new();
+        let mut work = SmallVec::<[Block; 8]>::from_slice(&[start]);
+        while let Some(block) = work.pop() {
+            if self.at_start.contains_key(&block) {
+                continue;
+            }
+            let mut pinned = false;
+            for edge in cx.graph().preds(block) {
+                if let Some(value) = inside(edge.from) {
+                    self.define(edge.from, value);
+                    pinned = true;
+                } else if !self.at_end.contains_key(&edge.from) {
+                    work.push(edge.from);
+                }
+            }
+            match cx.graph().sole_pred(block) {
+                _ if pinned => self.add_param(cx, block),
+                Some(edge) => {
+                    self.at_start.insert(block, self.leaving(edge.from));
+                    chained.push(block);
+                }
+                None => {
+                    assert!(
+                        cx.graph().preds(block).next().is_some(),
+                        "a path has no definition"
+                    );
+                    self.at_start.insert(block, Node::Entry(block));
+                    joins.push(block);
+                }
+            }
+        }
+        for &block in chained.iter().rev() {
+            self.at_start
+                .insert(block, self.resolve(Node::Entry(block)));
+        }
+        joins
+    }
+
+    fn add_param(&mut self, cx: &mut Context, block: Block) {
+        let param = cx.push_param(block, self.ty);
+        self.at_start.insert(block, Node::Value(param));
+        self.needed.push(block);
+    }
+
+    fn leaving(&self, block: Block) -> Node {
+        (self.at_end.get(&block)).map_or(Node::Entry(block), |&value| Node::Value(value))
+    }
+
+    fn resolve(&self, mut node: Node) -> Node {
+        while let Node::Entry(block) = node
+            && self.at_start[&block] != node
+        {
+            node = self.at_start[&block];
+        }
+        node
+    }
+
+    fn value(&self, node: Node) -> Value {
+        match self.resolve(node) {
+            Node::Value(value) => value,
+            Node::Entry(block) => unreachable!("the phi of {block} has been decided"),
+        }
+    }
+}
+
+struct Phis<'a> {
+    variable: &'a Variable,
+    graph: &'a Graph,
+}
+
+impl PhiGraph for Phis<'_> {
+    type Node = Node;
+
+    fn is_source(&self, node: Node) -> bool {
+        matches!(node, Node::Value(_))
+    }
+
+    fn inputs(&self, phi: Node) -> impl Iterator<Item = Node> {
+        let Node::Entry(block) = phi else {
+            unreachable!("only phis have inputs")
+        };
+        let preds = self.graph.preds(block);
+        preds.map(|edge| self.variable.resolve(self.variable.leaving(edge.from)))
+    }
+}

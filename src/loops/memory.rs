@@ -1,0 +1,239 @@
+//! A summary of what one loop does to memory.
+//!
+//! Asking it about a location costs about the same however many unrelated accesses the loop has,
+//! so size alone costs no precision.
+
+use super::{Body, Invariance};
+use crate::alias::{Location, LocationSet, Object};
+use crate::context::Context;
+use crate::ir::{self, Access, Effect, Effects};
+use cranelift_codegen::ir::{Block, Inst};
+use rustc_hash::FxHashMap;
+
+/// A query gives up, and blames the next call, after ruling out this many.
+const MAX_CALLS_CHECKED: usize = 256;
+
+/// The accesses of a loop to the same bytes, at an invariant address.
+pub struct Cell {
+    /// The bytes.
+    pub location: Location,
+    /// The accesses, in reverse postorder.
+    pub accesses: Vec<Access>,
+}
+
+impl Cell {
+    /// Whether `inst` is one of the accesses.
+    pub fn has(&self, inst: Inst) -> bool {
+        self.accesses.iter().any(|access| access.inst == inst)
+    }
+
+    /// The accesses that write.
+    pub fn stores(&self) -> impl Iterator<Item = &Access> {
+        self.accesses.iter().filter(|access| access.is_store)
+    }
+
+    /// The accesses that read.
+    pub fn loads(&self) -> impl Iterator<Item = &Access> {
+        self.accesses.iter().filter(|access| !access.is_store)
+    }
+}
+
+/// The loads, stores, calls and barriers of a loop.
+pub struct LoopMemory {
+    header: Block,
+    /// Each load and store, in reverse postorder.
+    pub accesses: Vec<(Access, Location)>,
+    loads: LocationSet,
+    stores: LocationSet,
+    /// Calls and barriers that touch memory.
+    pub calls: Vec<Inst>,
+    /// Those of `calls` that may be given the address of a private slot.
+    calls_given_slots: Vec<Inst>,
+    /// A call or barrier that may unmap memory or synchronise.
+    pub barrier: Option<Inst>,
+    /// A poll.
+    pub poll: Option<Inst>,
+}
+
+impl LoopMemory {
+    /// Summarises `body`.
+    pub fn of(cx: &mut Context, body: &Body) -> Self {
+        let (mut accesses, mut calls) = (Vec::new(), Vec::new());
+        let (mut barrier, mut poll) = (None, None);
+        for inst in body
+            .insts(cx.func())
+            .filter(|&inst| !Effects::is_pure(cx.func(), inst))
+        {
+            poll = poll.or(cx.is_poll(inst).then_some(inst));
+            match cx.effect(inst) {
+                Effect::Load(access) | Effect::Store(access) => accesses.push(access),
+                effect if effect.reads() || effect.writes() => {
+                    barrier = barrier.or(effect.is_barrier().then_some(inst));
+                    calls.push(inst);
+                }
+                _ => {}
+            }
+        }
+        let accesses: Vec<_> = accesses
+            .iter()
+            .map(|access| (*access, cx.location(access)))
+            .collect();
+        cx.aliases();
+        let aliases = &cx.tables.aliases;
+        let [loads, stores] = [false, true].map(|is_store| {
+            let of_kind = accesses
+                .iter()
+                .filter(|(access, _)| access.is_store == is_store);
+            LocationSet::new(
+                aliases,
+                of_kind.map(|(access, location)| (access.inst, *location)),
+            )
+        });
+        let is_given_slot = |&call: &Inst| {
+            let mut args = cx.func().dfg.inst_args(call).iter();
+            args.any(|&arg| {
+                matches!(
+                    aliases.object(cx.func(), arg),
+                    Object::Slot(_) | Object::Untraced
+                )
+            })
+        };
+        Self {
+            header: body.header,
+            calls_given_slots: calls.iter().copied().filter(is_given_slot).collect(),
+            accesses,
+            loads,
+            stores,
+            calls,
+            barrier,
+            poll,
+        }
+    }
+
+    /// Something in the loop, other than what `ignore` accepts, that may change the bytes that
+    /// `access` touches. Its address must be invariant.
+    pub fn writer(
+        &self,
+        cx: &mut Context,
+        access: Inst,
+        location: &Location,
+        ignore: impl Fn(Inst) -> bool,
+    ) -> Option<Inst> {
+        let aliases = &cx.tables.aliases;
+        let store = self.stores.find(aliases, location, |store, written| {
+            !ignore(store)
+                && aliases.store_clobbers(written, location)
+                && !self.are_tested(cx, access, store)
+        });
+        match store {
+            None if !location.readonly => self.find_call(cx, location, |cx, call| {
+                !ignore(call) && cx.may_write(call, location)
+            }),
+            _ => store,
+        }
+    }
+
+    /// Something in the loop, other than what `ignore` accepts, that may read the bytes that the
+    /// store `access` writes. Its address must be invariant.
+    pub fn reader(
+        &self,
+        cx: &mut Context,
+        access: Inst,
+        location: &Location,
+        ignore: impl Fn(Inst) -> bool,
+    ) -> Option<Inst> {
+        let load = self.loads.find(&cx.tables.aliases, location, |load, _| {
+            !ignore(load) && !self.are_tested(cx, load, access)
+        });
+        load.or_else(|| {
+            self.find_call(cx, location, |cx, call| {
+                !ignore(call) && cx.may_read(call, location)
+            })
+        })
+    }
+
+    /// Whether the test that guards this loop has shown that `store` stays clear of `access`.
+    fn are_tested(&self, cx: &Context, access: Inst, store: Inst) -> bool {
+        let [ours, theirs] = [access, store].map(|inst| cx.tables.inst_marks[inst]);
+        ours.tested_in == self.header.into()
+            && theirs.tested_in == ours.tested_in
+            && ours.group != 0
+            && ours.group != theirs.group
+    }
+
+    fn find_call(
+        &self,
+        cx: &mut Context,
+        location: &Location,
+        touches: impl Fn(&mut Context, Inst) -> bool,
+    ) -> Option<Inst> {
+        let calls = match cx.aliases().is_private(location.object) {
+            true => &self.calls_given_slots,
+            false => &self.calls,
+        };
+        let found = calls
+            .iter()
+            .take(MAX_CALLS_CHECKED)
+            .find(|&&call| touches(cx, call));
+        found.or(calls.get(MAX_CALLS_CHECKED)).copied()
+    }
+
+    /// The cells that the loop stores to, in the order of their first accesses.
+    pub fn stored_cells(&self, cx: &Context, body: &Body, invariance: &Invariance) -> Vec<Cell> {
+        let mut cells = Vec::<Cell>::new();
+        let mut known = FxHashMap::default();
+        for &(access, location) in &self.accesses {
+            if invariance.contains(cx.func(), body, access.pointer) {
+                let key = (location.address, location.size, location.region);
+                let index = *known.entry(key).or_insert_with(|| {
+                    let location = Location {
+                        readonly: false,
+                        ..location
+                    };
+                    cells.push(Cell {
+                        location,
+                        accesses: Vec::new(),
+                    });
+                    cells.len() - 1
+                });
+                cells[index].accesses.push(access);
+            }
+        }
+        cells.retain(|cell| cell.stores().next().is_some());
+        cells
+    }
+
+    /// Something in the loop that may trap with no edge on which memory could first be put right.
+    /// An access that `is_safe` accepts is known not to trap.
+    pub fn implicit_trap(
+        &self,
+        cx: &mut Context,
+        body: &Body,
+        mut is_safe: impl FnMut(&mut Context, &Access, &Location) -> bool,
+    ) -> Option<Inst> {
+        let mut insts = body.insts(cx.func());
+        let other = insts.find(|&inst| {
+            let effect = cx.effect(inst);
+            effect.may_trap()
+                && !matches!(effect, Effect::Load(_) | Effect::Store(_))
+                && ir::Test::of(cx.func(), inst).is_none()
+        });
+        drop(insts);
+        other.or_else(|| {
+            let mut risky = self.accesses.iter().filter(|(access, _)| access.may_trap());
+            Some(
+                risky
+                    .find(|(access, location)| !is_safe(cx, access, location))?
+                    .0
+                    .inst,
+            )
+        })
+    }
+
+    /// Whether stores to shared memory must keep reaching it on every trip: another thread may be
+    /// waiting for them before it stops the loop.
+    pub fn must_keep_stores(&self, cx: &Context, body: &Body) -> bool {
+        let mut targets = body.exits.iter().map(|exit| exit.target(cx.func()));
+        self.poll.is_some() || targets.all(|target| ir::ends_in_trap(cx.func(), target))
+    }
+}

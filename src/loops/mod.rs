@@ -1,0 +1,19 @@
+//! What loop passes share: the shape of one loop, facts about it, and ways to restructure it.
+
+mod addressable;
+mod body;
+mod first_trip;
+mod induction;
+mod invariance;
+mod memory;
+pub(crate) mod polls;
+mod pressure;
+mod restructure;
+
+pub use addressable::Addressable;
+pub use body::{Body, LoopEntry, MAX_HEIGHT};
+pub use first_trip::FirstTrip;
+pub use induction::{Counter, Evolution, Induction, Step};
+pub use invariance::Invariance;
+pub use memory::{Cell, LoopMemory};
+pub use pressure::Pressure;

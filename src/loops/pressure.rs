@@ -1,0 +1,107 @@
+//! How many registers a loop has to spare.
+//!
+//! A value kept across trips needs a register for the whole loop. Once there is none left, the
+//! register allocator reloads it from the stack, which is no better than the load it replaced.
+
+use super::{Body, Invariance};
+use crate::context::Context;
+use crate::ir::{self, Effect};
+use cranelift_codegen::ir::{Type, Value};
+use rustc_hash::FxHashSet;
+
+/// Registers that a trip needs for its own short-lived values, in each class.
+const TEMPORARIES: i32 = 2;
+
+/// A count for each register class: integers, then floats and vectors.
+type PerClass = [i32; 2];
+
+/// An estimate for one loop, which hoisting and promotion draw on.
+pub struct Pressure {
+    spare: PerClass,
+    steering: FxHashSet<Value>,
+}
+
+impl Pressure {
+    /// Counts what is live throughout the hot paths of `body`.
+    pub fn of(cx: &Context, body: &Body, invariance: &Invariance) -> Self {
+        let func = cx.func();
+        let mut live = FxHashSet::from_iter(func.dfg.block_params(body.header).iter().copied());
+        let mut steering = FxHashSet::default();
+        let mut calls = false;
+        for &block in body
+            .blocks
+            .iter()
+            .rev()
+            .filter(|&&block| !cx.is_cold(block))
+        {
+            for inst in func.layout.block_insts(block).rev() {
+                let results = func.dfg.inst_results(inst);
+                let args = ir::arguments(func, inst);
+                match cx.effect(inst) {
+                    Effect::Pure if results.iter().any(|result| steering.contains(result)) => {
+                        steering.extend(&args)
+                    }
+                    Effect::Load(access) | Effect::Store(access) => {
+                        steering.extend([access.pointer])
+                    }
+                    Effect::Check | Effect::Branch => steering.extend(&args),
+                    Effect::Call(_) => calls = true,
+                    _ => {}
+                }
+                if !results
+                    .first()
+                    .is_some_and(|&result| invariance.contains(func, body, result))
+                {
+                    // Cranelift rebuilds constants where they are used.
+                    let needs_register = |&arg: &Value| {
+                        invariance.contains(func, body, arg) && !ir::is_constant(func, arg)
+                    };
+                    live.extend(args.into_iter().filter(needs_register));
+                }
+            }
+        }
+        let mut spare = Self::registers(cx, calls).map(|count| count - TEMPORARIES);
+        for value in live {
+            let (class, count) = demand(func.dfg.value_type(value));
+            spare[class] -= count;
+        }
+        Self { spare, steering }
+    }
+
+    /// How many registers can hold a value throughout code that does or does not make calls.
+    pub fn registers(cx: &Context, across_calls: bool) -> PerClass {
+        let pinned = i32::from(cx.isa().flags().enable_pinned_reg());
+        match (cx.isa().name(), across_calls) {
+            ("x64", false) => [14 - pinned, 16],
+            ("x64", true) => [5 - pinned, 0],
+            (_, false) => [26 - pinned, 32],
+            (_, true) => [10 - pinned, 8],
+        }
+    }
+
+    /// How many registers of the class of `ty` are free. Below zero, the loop spills.
+    pub fn spare(&self, ty: Type) -> i32 {
+        self.spare[demand(ty).0]
+    }
+
+    /// Takes a register for a value of type `ty`, if one is free.
+    pub fn reserve(&mut self, ty: Type) -> bool {
+        let (class, count) = demand(ty);
+        let fits = self.spare[class] >= count;
+        self.spare[class] -= if fits { count } else { 0 };
+        fits
+    }
+
+    /// Takes a register for the invariant `value`. One that feeds an address or a test is admitted
+    /// regardless: it lets other work leave the loop, or at worst trades one load for another.
+    pub fn admit(&mut self, cx: &Context, value: Value) -> bool {
+        self.steering.contains(&value) || self.reserve(cx.func().dfg.value_type(value))
+    }
+}
+
+fn demand(ty: Type) -> (usize, i32) {
+    match ty.is_int() {
+        true => (0, ty.bits().div_ceil(64) as i32),
+        false => (1, 1),
+    }
+}

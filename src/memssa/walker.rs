@@ -1,0 +1,277 @@
+//! Finds the state that really decides what a location holds.
+//!
+//! The *clobber* of a location, seen from some state, is the nearest dominating state that the
+//! walk cannot pass: a def that may write the location, the entry, or a phi with such a def on
+//! some path from its block's immediate dominator. Between the clobber and the starting point, the
+//! bytes do not change.
+//!
+//! Passing a phi means crossing edges backwards, where names change meaning. A parameter of the
+//! phi's block is translated to the argument on each edge. An address that depends on anything
+//! else defined at or below the phi may be another trip's address by then, so it is widened; so is
+//! one that reaches a phi under two different translations.
+//!
+//! # The cache
+//!
+//! Each answer records the def that blocked it, and is checked when it is next asked for. So an
+//! edit invalidates in constant time, and deleting a store improves just the answers that it
+//! blocked, also those that stopped at a phi below it. Inserting a store drops the answers for
+//! locations that it may write.
+
+use super::{MemorySsa, Role, State};
+use crate::alias::{AliasAnalysis, Location};
+use crate::cfg::{Edge, Graph, Structure};
+use crate::ir::{self, Linear};
+use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+/// Steps that each query may take. What it leaves is saved for longer walks.
+const STEPS_PER_QUERY: usize = 48;
+
+/// Steps that are in hand before the first query, for each instruction of the function.
+const STEPS_PER_INST: usize = 4;
+
+/// An answer older than this many inserted defs is cheaper to find again than to check.
+const MAX_INSERTIONS_CHECKED: usize = 16;
+
+/// What a walk reads.
+pub struct Query<'a> {
+    /// The function.
+    pub func: &'a Function,
+    /// Its edges.
+    pub graph: &'a Graph,
+    /// Its dominators.
+    pub structure: &'a Structure,
+    /// Its MemorySSA form.
+    pub ssa: &'a MemorySsa,
+    /// Its alias analysis.
+    pub aliases: &'a mut AliasAnalysis,
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    clobber: State,
+    /// The def that stopped the walk.
+    blocker: Option<Inst>,
+    /// Whether the address is defined above the clobber, so that where phis lie cannot matter.
+    anchored: bool,
+    insertions: u32,
+    phi_changes: u32,
+}
+
+/// Why a walk stopped: at this def, or at the entry or the end of its budget.
+struct Blocked(Option<Inst>);
+
+/// The clobber walker and its cache.
+#[derive(Default)]
+pub struct Walker {
+    cache: FxHashMap<(State, Location), Answer>,
+    steps_left: usize,
+    hits: usize,
+    visited: FxHashMap<State, Location>,
+    work: Vec<(State, Location)>,
+}
+
+impl Walker {
+    /// Empties the cache and sets the budget for `func`. A walk that exhausts the budget answers
+    /// with the state that it had reached, which is correct but may not be the furthest.
+    pub fn reset(&mut self, func: &Function) {
+        self.forget();
+        self.steps_left = 1024 + STEPS_PER_INST * func.dfg.num_insts();
+    }
+
+    /// Lifts the budget.
+    pub fn unbounded(mut self) -> Self {
+        self.steps_left = usize::MAX;
+        self
+    }
+
+    /// Empties the cache, after a change to edges or addresses.
+    pub(crate) fn forget(&mut self) {
+        if !self.cache.is_empty() {
+            self.cache.clear();
+            self.cache.shrink_to(64);
+        }
+    }
+
+    /// How many queries were answered from the cache without a step.
+    pub fn hits(&self) -> usize {
+        self.hits
+    }
+
+    /// The clobber of `location`, seen from `start`.
+    pub fn clobber(&mut self, query: &mut Query, start: State, location: Location) -> State {
+        if let Some(answer) = self.cached(query, start, location) {
+            self.hits += 1;
+            return answer.clobber;
+        }
+        self.steps_left = self.steps_left.saturating_add(STEPS_PER_QUERY);
+        let (mut state, mut translated) = (start, location);
+        let blocker = loop {
+            match self.step(query, state, translated) {
+                Ok(next) => (state, translated) = next,
+                Err(Blocked(blocker)) => break blocker,
+            }
+            if let Some(answer) = self.cached(query, state, translated) {
+                state = answer.clobber;
+                break answer.blocker;
+            }
+        };
+        let history = &query.ssa.history;
+        let answer = Answer {
+            clobber: state,
+            blocker,
+            anchored: query.is_anchored(&location, state),
+            insertions: history.inserted_defs.len() as u32,
+            phi_changes: history.phi_changes,
+        };
+        self.cache.insert((start, location), answer);
+        state
+    }
+
+    fn cached(&self, query: &mut Query, start: State, location: Location) -> Option<Answer> {
+        let answer = *self.cache.get(&(start, location))?;
+        let (func, ssa) = (query.func, query.ssa);
+        let unmoved = |def: Inst| {
+            let node = ssa.insts[def];
+            node.role == Role::Def && node.inserted_at <= answer.insertions
+        };
+        let stands = |state| match state {
+            State::LiveOnEntry => true,
+            State::Def(def) => unmoved(def),
+            State::Phi(block) => ssa.has_phi(block),
+        };
+        let inserted = &ssa.history.inserted_defs[answer.insertions as usize..];
+        let at_risk = match answer.anchored {
+            true => location,
+            false => location.widened(),
+        };
+        let valid = stands(start)
+            && stands(answer.clobber)
+            && answer.blocker.is_none_or(unmoved)
+            && (answer.anchored || answer.phi_changes == ssa.history.phi_changes)
+            && inserted.len() <= MAX_INSERTIONS_CHECKED
+            && !inserted.iter().any(|&def| {
+                ssa.insts[def].role == Role::Def && query.aliases.may_write(func, def, &at_risk)
+            });
+        valid.then_some(answer)
+    }
+
+    /// The next dominating state, and the location's name there.
+    fn step(
+        &mut self,
+        query: &mut Query,
+        state: State,
+        location: Location,
+    ) -> Result<(State, Location), Blocked> {
+        match state {
+            State::LiveOnEntry => Err(Blocked(None)),
+            State::Def(def) => Ok((self.pass_def(query, def, &location)?, location)),
+            State::Phi(block) => self.pass_phi(query, block, location),
+        }
+    }
+
+    fn spend(&mut self) -> Result<(), Blocked> {
+        self.steps_left = self.steps_left.checked_sub(1).ok_or(Blocked(None))?;
+        Ok(())
+    }
+
+    fn pass_def(
+        &mut self,
+        query: &mut Query,
+        def: Inst,
+        location: &Location,
+    ) -> Result<State, Blocked> {
+        self.spend()?;
+        if query.aliases.may_write(query.func, def, location) {
+            return Err(Blocked(Some(def)));
+        }
+        Ok(query.ssa.state_before(query.func, def))
+    }
+
+    fn pass_phi(
+        &mut self,
+        query: &mut Query,
+        block: Block,
+        location: Location,
+    ) -> Result<(State, Location), Blocked> {
+        let idom = query.structure.dominators.idom(block);
+        let target = query.ssa.state_on_exit(idom.expect("the entry has no phi"));
+        self.visited.clear();
+        self.visited.shrink_to(64);
+        self.work.clear();
+        self.work.push((State::Phi(block), location));
+        while let Some((state, mut location)) = self.work.pop() {
+            match self.visited.get(&state) {
+                Some(&seen) if seen == location || seen.address.is_none() => continue,
+                Some(_) => location = location.widened(),
+                None => {}
+            }
+            self.visited.insert(state, location);
+            match state {
+                _ if state == target => {}
+                State::LiveOnEntry => unreachable!("every path passes the immediate dominator"),
+                State::Def(def) => {
+                    let before = self.pass_def(query, def, &location)?;
+                    self.work.push((before, location));
+                }
+                State::Phi(join) => {
+                    for (edge, before) in query.ssa.incoming(query.graph, join) {
+                        self.spend()?;
+                        self.work.push((before, query.translate(location, edge)));
+                    }
+                }
+            }
+        }
+        Ok((target, self.visited[&target]))
+    }
+}
+
+impl Query<'_> {
+    /// The name at the start of `edge` for what is `location` at its end, widened if it has none.
+    pub fn translate(&mut self, location: Location, edge: Edge) -> Location {
+        match location
+            .address
+            .and_then(|address| self.translate_address(address, edge))
+        {
+            None => location.widened(),
+            address => Location {
+                address,
+                ..location
+            },
+        }
+    }
+
+    fn translate_address(&mut self, address: Linear, edge: Edge) -> Option<Linear> {
+        let (func, join) = (self.func, edge.target(self.func));
+        let numbering = &mut self.aliases.numbering;
+        let mut renamed = SmallVec::<[(Value, Linear); 2]>::new();
+        for leaf in SmallVec::<[Value; 4]>::from_slice(numbering.leaves(address.base)) {
+            match func.dfg.value_def(leaf) {
+                ValueDef::Param(block, position) if block == join => {
+                    renamed.push((leaf, numbering.number(func, edge.arg(func, position)?)));
+                }
+                _ => {
+                    let home = ir::defining_block(func, leaf)?;
+                    if home == join || !self.structure.dominates(home, join) {
+                        return None;
+                    }
+                }
+            }
+        }
+        let pointer_type = self.aliases.pointer_type();
+        (self.aliases.numbering).substitute(address, pointer_type, &renamed)
+    }
+
+    fn is_anchored(&self, location: &Location, clobber: State) -> bool {
+        let top = MemorySsa::block_of(self.func, clobber);
+        let leaves = location
+            .address
+            .map(|a| self.aliases.numbering.leaves(a.base));
+        leaves.unwrap_or_default().iter().all(|&leaf| {
+            ir::defining_block(self.func, leaf).is_some_and(|home| {
+                self.structure.dominates(home, top) && clobber != State::Phi(home)
+            })
+        })
+    }
+}

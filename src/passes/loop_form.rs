@@ -1,0 +1,92 @@
+//! Puts loops into the shapes that the other passes and the back end do best with.
+//!
+//! Rotation copies the test at the top of a loop into the preheader, so that the original becomes
+//! the test at the bottom:
+//!
+//! ```text
+//! header(i): brif i < n, body, exit           guard:      brif 0 < n, body(0), exit
+//! body:      ...; jump header(i + 1)    =>    body(i):    ...; brif i + 1 < n, body(i + 1), exit
+//! ```
+//!
+//! A trip then takes one branch instead of two, and the body is certain to run once the loop is
+//! entered, which is what hoisting needs. Every instruction runs as often as before, in the same order.
+
+use crate::cfg::Edge;
+use crate::context::Context;
+use crate::ir::{self, Effect};
+use crate::loops::Body;
+use crate::remark::{Reason, Transform};
+
+/// The most instructions that rotation copies.
+const MAX_HEADER_SIZE: usize = 32;
+
+/// Gives each loop a preheader, one latch, and exits that only it leads to.
+pub(crate) fn canonicalize(cx: &mut Context) {
+    for entry in cx.loops() {
+        let Some(body) = cx.body(entry) else { continue };
+        let mut exits: Vec<_> = body
+            .exits
+            .iter()
+            .map(|&edge| (edge.target(cx.func()), edge))
+            .collect();
+        exits.sort_unstable();
+        for group in exits.chunk_by(|a, b| a.0 == b.0) {
+            if cx.graph().all_preds(group[0].0).len() > group.len() {
+                let edges: Vec<Edge> = group.iter().map(|exit| exit.1).collect();
+                cx.route_through_new_block(&edges);
+            }
+        }
+    }
+}
+
+/// Rotates each loop that tests at the top.
+pub(crate) fn rotate(cx: &mut Context) {
+    let mut copies = Vec::new();
+    for entry in cx.loops() {
+        let Some(body) = cx.body(entry).filter(|body| tests_at_top(cx, body)) else {
+            continue;
+        };
+        let header = [body.header];
+        let size = ir::insts_of(cx.func(), &header).count();
+        let calls =
+            ir::insts_of(cx.func(), &header).any(|inst| matches!(cx.effect(inst), Effect::Call(_)));
+        if size > MAX_HEADER_SIZE || calls {
+            cx.decline(
+                Transform::RotateLoop,
+                Some(body.header),
+                None,
+                Reason::Unprofitable,
+            );
+        } else if cx.attempt(Transform::RotateLoop, Some(body.header), None) {
+            cx.hoist_pure(&body, &header);
+            // The copy is bounded per loop, and pays for itself, so it is not charged to the budget.
+            let budget = cx.growth_left;
+            let guard = cx.copy_blocks(&header);
+            cx.growth_left = budget;
+            cx.redirect(body.entry_edge(), guard.block(body.header));
+            let mut succs = cx.graph().succs(body.header).iter();
+            let new_header = *succs
+                .find(|&&succ| body.contains(succ))
+                .expect("the header stays in the loop");
+            cx.inherit_block(body.header, new_header);
+            copies.push(guard);
+        }
+    }
+    cx.reconcile_everywhere(&copies);
+}
+
+fn tests_at_top(cx: &Context, body: &Body) -> bool {
+    let leaves = |block| {
+        body.exit_of(cx, block)
+            .is_some_and(|(exit, _)| !ir::ends_in_trap(cx.func(), exit.target(cx.func())))
+    };
+    leaves(body.header) && !leaves(body.latch()) && !is_empty_latch_after_exit(cx, body)
+}
+
+/// Whether the latch only carries the back edge of a test at the bottom.
+fn is_empty_latch_after_exit(cx: &Context, body: &Body) -> bool {
+    let mut insts = cx.func().layout.block_insts(body.latch());
+    insts.nth(1).is_none()
+        && (cx.graph().sole_pred(body.latch()))
+            .is_some_and(|edge| body.exit_of(cx, edge.from).is_some())
+}

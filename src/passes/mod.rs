@@ -1,0 +1,19 @@
+//! The passes. Each decides, then edits through the [`Context`](crate::Context); none imports another.
+
+pub(crate) mod checks;
+pub(crate) mod cleanup;
+pub(crate) mod dead_stores;
+pub(crate) mod forward;
+pub(crate) mod layout;
+pub(crate) mod licm;
+pub(crate) mod loop_form;
+pub(crate) mod merge_loads;
+pub(crate) mod peel;
+pub(crate) mod promote;
+pub(crate) mod shield;
+pub(crate) mod side_exit;
+pub(crate) mod sink;
+pub(crate) mod slots;
+pub(crate) mod thread;
+pub(crate) mod unswitch;
+pub(crate) mod version;

@@ -1,0 +1,370 @@
+//! Decides which cells of a loop to promote, and how.
+
+use crate::alias::{Alias, Location};
+use crate::cfg::Structure;
+use crate::context::Context;
+use crate::edit;
+use crate::ir::{self, Access, Effects, Test};
+use crate::loops::{Addressable, Body, Cell, FirstTrip, Invariance, LoopMemory, Pressure};
+use crate::memssa::State;
+use crate::remark::{Reason, Refusal, Transform};
+use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
+use rustc_hash::FxHashSet;
+
+/// How many cells of one loop are looked at closely. No target has this many registers.
+const MAX_CELLS: usize = 128;
+
+/// The most write-backs that one cell may cost.
+const MAX_WRITE_BACKS: usize = 16;
+
+/// How many defs ahead of the loop are searched for the store that filled a cell.
+const MAX_DEFS_PASSED: usize = 32;
+
+/// What the register holds when the loop is entered.
+#[derive(Clone, Copy)]
+pub(super) enum Initial {
+    /// Every read follows a store.
+    Unused,
+    /// What this store, ahead of the loop, wrote.
+    Stored(Access),
+    /// What a copy of this load, with these flags, reads in the preheader.
+    Loaded(Access, MemFlagsData),
+}
+
+/// What becomes of the stores.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stores {
+    Keep,
+    Sink,
+    SinkBehindFlag,
+}
+
+pub(super) struct Promotion {
+    pub cell: Cell,
+    /// The type of the register.
+    pub ty: Type,
+    pub initial: Initial,
+    pub stores: Stores,
+    pub seen_by_traps: bool,
+    exposure: Exposure,
+}
+
+/// What the first trip can reach before it has stored to a cell.
+#[derive(Clone, Copy, Default)]
+struct Exposure {
+    load: Option<Access>,
+    exit: bool,
+    trap: bool,
+}
+
+pub(super) fn choose(cx: &mut Context, structure: &Structure, body: &Body) -> Vec<Promotion> {
+    let invariance = Invariance::of(cx.func(), body);
+    let is_cell_store = |inst| {
+        cx.access(inst).is_some_and(|access| {
+            access.is_store && invariance.contains(cx.func(), body, access.pointer)
+        })
+    };
+    if !body.insts(cx.func()).any(is_cell_store) {
+        return Vec::new();
+    }
+    let memory = LoopMemory::of(cx, body);
+    let mut planner = Planner {
+        structure,
+        body,
+        invariance: &invariance,
+        memory: &memory,
+        pressure: None,
+        addressable: None,
+        first_trip: FirstTrip::default(),
+        implicit_trap: None,
+        examined: 0,
+    };
+    let mut promotions = planner.plan_loads(cx);
+    // Registers go to the chains from store to load first, and only then to sinking.
+    promotions.retain_mut(|promotion| {
+        let header = Some(body.header);
+        let first = Some(promotion.cell.accesses[0].inst);
+        match planner.plan_stores(cx, promotion) {
+            Ok(stores) => promotion.stores = stores,
+            Err(refusal) => promotion.cell.stores().for_each(|store| {
+                cx.decline(Transform::PromoteFull, header, Some(store.inst), refusal)
+            }),
+        }
+        let transform = match promotion.stores {
+            Stores::Keep if promotion.cell.loads().next().is_none() => return false,
+            Stores::Keep => Transform::PromoteWriteThrough,
+            Stores::Sink => Transform::PromoteFull,
+            Stores::SinkBehindFlag => Transform::PromoteFlagged,
+        };
+        cx.attempt(transform, header, first)
+    });
+    promotions
+}
+
+struct Planner<'a> {
+    structure: &'a Structure,
+    body: &'a Body,
+    invariance: &'a Invariance,
+    memory: &'a LoopMemory,
+    pressure: Option<Pressure>,
+    addressable: Option<Addressable>,
+    first_trip: FirstTrip,
+    implicit_trap: Option<Option<Inst>>,
+    examined: usize,
+}
+
+impl Planner<'_> {
+    /// Sweeps the body, deciding each cell at its first access. Loads that will be gone by then do
+    /// not stand in its way.
+    fn plan_loads(&mut self, cx: &mut Context) -> Vec<Promotion> {
+        let mut cells = self
+            .memory
+            .stored_cells(cx, self.body, self.invariance)
+            .into_iter()
+            .peekable();
+        let mut promotions = Vec::new();
+        let mut gone = FxHashSet::default();
+        for &block in &self.body.blocks {
+            self.first_trip.enter(cx, self.body, block);
+            let mut next = cx.func().layout.first_inst(block);
+            while let Some(inst) = next {
+                next = cx.func().layout.next_inst(inst);
+                if let Some(cell) = cells.next_if(|cell| cell.accesses[0].inst == inst) {
+                    match self.plan_cell(cx, &cell) {
+                        Ok((ty, initial, exposure)) => {
+                            gone.extend(cell.loads().map(|load| load.inst));
+                            let seen_by_traps = cx.is_seen_by_traps(&cell.location);
+                            promotions.push(Promotion {
+                                cell,
+                                ty,
+                                initial,
+                                stores: Stores::Keep,
+                                seen_by_traps,
+                                exposure,
+                            });
+                        }
+                        Err(refusal) => cell.accesses.iter().for_each(|access| {
+                            cx.decline(
+                                Transform::PromoteWriteThrough,
+                                Some(self.body.header),
+                                Some(access.inst),
+                                refusal,
+                            );
+                        }),
+                    }
+                }
+                if !Effects::is_pure(cx.func(), inst) && !gone.contains(&inst) {
+                    self.first_trip.pass(cx, self.body, inst);
+                }
+            }
+        }
+        promotions
+    }
+
+    fn plan_cell(
+        &mut self,
+        cx: &mut Context,
+        cell: &Cell,
+    ) -> Result<(Type, Initial, Exposure), Refusal> {
+        let first = cell.accesses[0];
+        let ty = cell.loads().next().unwrap_or(&first).ty;
+        let own: FxHashSet<_> = cell.accesses.iter().map(|access| access.inst).collect();
+        if let Some(poll) = cell.accesses.iter().find(|access| cx.is_poll(access.inst)) {
+            return Err(Reason::Poll.because_of(poll.inst));
+        }
+        if let Some(writer) = self
+            .memory
+            .writer(cx, first.inst, &cell.location, |inst| own.contains(&inst))
+        {
+            return Err(Reason::Clobbered.because_of(writer));
+        }
+        if let Some(odd) = cell
+            .accesses
+            .iter()
+            .find(|access| !cx.can_replace(access) || !edit::can_extract(ty, access.ty))
+        {
+            return Err(Reason::Shape.because_of(odd.inst));
+        }
+        if cell
+            .accesses
+            .iter()
+            .all(|access| cx.is_cold(ir::block_of(cx.func(), access.inst)))
+        {
+            return Err(Reason::Cold.into());
+        }
+        self.examined += 1;
+        if self.examined > MAX_CELLS {
+            return Err(Reason::Pressure.into());
+        }
+
+        let exposure = self.exposure(cx, cell, &own);
+        let initial = match (self.earlier_store(cx, &cell.location, ty), exposure.load) {
+            (Some(store), _) => Initial::Stored(store),
+            (None, None) => Initial::Unused,
+            (None, Some(load)) => Initial::Loaded(load, self.initial_flags(cx, cell, &load)?),
+        };
+        if exposure.load.is_some() && !self.pressure(cx).reserve(ty) {
+            return Err(Reason::Pressure.into());
+        }
+        Ok((ty, initial, exposure))
+    }
+
+    fn initial_flags(
+        &mut self,
+        cx: &mut Context,
+        cell: &Cell,
+        load: &Access,
+    ) -> Result<MemFlagsData, Refusal> {
+        let admitted = match load.inst == cell.accesses[0].inst {
+            true => self.first_trip.admits(cx, self.body, load.inst),
+            false => Err(Reason::Unsafe.into()),
+        };
+        // The bytes do change, whatever a `readonly` load of them claims.
+        let load = Access {
+            flags: load.writable_flags(),
+            ..*load
+        };
+        match admitted {
+            Ok(()) => Ok(load.flags),
+            Err(_) if !cx.may_speculate() => Err(Reason::NoSpeculation.into()),
+            Err(_)
+                if load.is_speculatable() || self.addressable(cx).can_read(cx, &cell.location) =>
+            {
+                Ok(load.speculative_flags())
+            }
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    fn plan_stores(&mut self, cx: &mut Context, promotion: &Promotion) -> Result<Stores, Refusal> {
+        let (body, memory) = (self.body, self.memory);
+        let Promotion {
+            cell,
+            ty,
+            exposure,
+            seen_by_traps,
+            ..
+        } = promotion;
+        let store = cell.stores().next().expect("the cell is stored to");
+        if let Some(reader) = memory.reader(cx, store.inst, &cell.location, |inst| cell.has(inst)) {
+            return Err(Reason::Read.because_of(reader));
+        }
+        if memory.must_keep_stores(cx, body) && !cx.is_unshared(&cell.location) {
+            return Err(Refusal {
+                reason: Reason::Polling,
+                blocker: memory.poll,
+            });
+        }
+        if let Some(risky) = cell.stores().find(|store| store.may_trap())
+            && !self.addressable(cx).can_write(cx, &cell.location)
+        {
+            return Err(Reason::Unsafe.because_of(risky.inst));
+        }
+        let mut write_backs = body.exits.len();
+        if *seen_by_traps {
+            if let Some(trap) = self.implicit_trap(cx) {
+                return Err(Reason::Observed.because_of(trap));
+            }
+            write_backs += body
+                .insts(cx.func())
+                .filter(|&inst| is_explicit_trap(cx, inst))
+                .count();
+        }
+
+        let starts_written = matches!(promotion.initial, Initial::Stored(_));
+        let needs_flag = !starts_written && (exposure.exit || exposure.trap && *seen_by_traps);
+        // Setting a flag costs as much as a store, so it must be off the paths that every trip takes.
+        let always_stores = cell
+            .stores()
+            .any(|store| body.always_runs(cx.func(), store.inst));
+        if write_backs > MAX_WRITE_BACKS
+            || needs_flag && (always_stores || !edit::can_extract(*ty, ir::WORD))
+        {
+            return Err(Reason::Unprofitable.into());
+        }
+        let pressure = self.pressure(cx);
+        if exposure.load.is_none() && !pressure.reserve(*ty)
+            || needs_flag && !pressure.reserve(ir::WORD)
+        {
+            return Err(Reason::Pressure.into());
+        }
+        Ok(if needs_flag {
+            Stores::SinkBehindFlag
+        } else {
+            Stores::Sink
+        })
+    }
+
+    fn exposure(&self, cx: &Context, cell: &Cell, own: &FxHashSet<Inst>) -> Exposure {
+        let mut exposure = Exposure::default();
+        let mut seen = FxHashSet::from_iter([self.body.header]);
+        let mut work = vec![self.body.header];
+        'blocks: while let Some(block) = work.pop() {
+            for inst in cx.func().layout.block_insts(block) {
+                exposure.trap |= is_explicit_trap(cx, inst);
+                match cx.access(inst).filter(|_| own.contains(&inst)) {
+                    Some(access) if access.is_store => continue 'blocks,
+                    // The first access is the one that may be certain to run.
+                    Some(load) if exposure.load.is_none() || inst == cell.accesses[0].inst => {
+                        exposure.load = Some(load)
+                    }
+                    _ => {}
+                }
+            }
+            for &succ in cx.graph().succs(block) {
+                if !self.body.contains(succ) {
+                    exposure.exit = true;
+                } else if seen.insert(succ) {
+                    work.push(succ);
+                }
+            }
+        }
+        exposure
+    }
+
+    /// The store, ahead of the loop, that last wrote exactly `location`.
+    fn earlier_store(&self, cx: &mut Context, location: &Location, ty: Type) -> Option<Access> {
+        let mut state = cx.memory().state_on_exit(self.body.preheader);
+        for _ in 0..MAX_DEFS_PASSED {
+            let State::Def(def) = state else { break };
+            if cx.may_write(def, location) {
+                let store = cx
+                    .access(def)
+                    .filter(|store| cx.can_replace(store) && edit::can_extract(store.ty, ty))?;
+                let written = cx.location(&store);
+                return (written.region == location.region
+                    && cx.aliases().alias(&written, location) == Alias::Must)
+                    .then_some(store);
+            }
+            state = cx.state_before(def);
+        }
+        None
+    }
+
+    fn implicit_trap(&mut self, cx: &mut Context) -> Option<Inst> {
+        if self.implicit_trap.is_none() {
+            let (body, memory, invariance) = (self.body, self.memory, self.invariance);
+            self.implicit_trap = Some(memory.implicit_trap(cx, body, |cx, access, location| {
+                memory.barrier.is_none()
+                    && invariance.contains(cx.func(), body, access.pointer)
+                    && match access.is_store {
+                        true => self.addressable(cx).can_write(cx, location),
+                        false => self.addressable(cx).can_read(cx, location),
+                    }
+            }));
+        }
+        self.implicit_trap?
+    }
+
+    fn addressable(&mut self, cx: &mut Context) -> &Addressable {
+        (self.addressable).get_or_insert_with(|| Addressable::before(cx, self.structure, self.body))
+    }
+
+    fn pressure(&mut self, cx: &Context) -> &mut Pressure {
+        (self.pressure).get_or_insert_with(|| Pressure::of(cx, self.body, self.invariance))
+    }
+}
+
+fn is_explicit_trap(cx: &Context, inst: Inst) -> bool {
+    Test::of(cx.func(), inst).is_some_and(|test| test.survives_if.is_some())
+}

@@ -1,0 +1,124 @@
+//! Keeps Cranelift's own alias analysis from undoing our promises.
+//!
+//! After us, Cranelift merges a load with a dominating access to the same address unless a call, a
+//! fence, or a store of the load's own region or of none lies between. Our edits may have copied a
+//! load ahead of its loop, or removed the store that kept two loads apart. So a `sequence_point`,
+//! which counts as a fence but emits no code, goes ahead of
+//!
+//! - each poll in a loop that has no call or barrier;
+//! - each load without a region that may follow a store with one; and
+//! - each volatile access.
+//!
+//! This is no optimisation. It runs last, whatever the list of passes.
+
+use crate::alias::Object;
+use crate::context::Context;
+use crate::ir::{self, Access, Effect};
+use crate::promises::Regions;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode};
+use rustc_hash::FxHashSet;
+
+pub(crate) fn run(cx: &mut Context, has_polls: bool) {
+    let mut exposed = Vec::new();
+    if cx.promises().volatile != Regions::None {
+        let func = cx.func();
+        let insts = func
+            .layout
+            .blocks()
+            .flat_map(|block| func.layout.block_insts(block));
+        exposed.extend(insts.filter(|&inst| {
+            Access::of(func, inst)
+                .is_some_and(|access| cx.tables.aliases.effects.is_volatile(func, &access))
+        }));
+    }
+    if cx.edits > 0 && has_polls {
+        find_polls(cx, &mut exposed);
+    }
+    fence_all(cx, exposed.drain(..));
+    if cx.edits > 0 && cx.func().dfg.alias_regions.len() > 0 {
+        find_plain_loads(cx, &mut exposed);
+        fence_all(cx, exposed.into_iter());
+    }
+}
+
+fn fence_all(cx: &mut Context, insts: impl Iterator<Item = Inst>) {
+    for inst in insts {
+        let previous = cx.func().layout.prev_inst(inst);
+        if previous.is_none_or(|previous| ir::opcode(cx.func(), previous) != Opcode::SequencePoint)
+        {
+            cx.insert(inst, |at| at.ins().sequence_point());
+        }
+    }
+}
+
+fn is_fence(cx: &Context, inst: Inst) -> bool {
+    match cx.effect(inst) {
+        Effect::Call(_) => true,
+        Effect::Barrier => {
+            Access::of(cx.func(), inst).is_none()
+                && ir::opcode(cx.func(), inst) != Opcode::StackSwitch
+        }
+        _ => false,
+    }
+}
+
+fn find_polls(cx: &mut Context, exposed: &mut Vec<Inst>) {
+    let structure = cx.structure();
+    let blocks: Vec<_> = structure.rpo().collect();
+    let loop_of = |inst| structure.loop_of(ir::block_of(cx.func(), inst));
+    let insts = || ir::insts_of(cx.func(), &blocks);
+    let fenced: FxHashSet<_> = insts()
+        .filter(|&inst| is_fence(cx, inst))
+        .filter_map(loop_of)
+        .collect();
+    let is_exposed =
+        |inst| cx.access(inst).is_some() && !loop_of(inst).is_some_and(|lp| fenced.contains(&lp));
+    exposed.extend(insts().filter(|&inst| cx.is_poll(inst) && is_exposed(inst)));
+}
+
+fn find_plain_loads(cx: &mut Context, exposed: &mut Vec<Inst>) {
+    let order = cx.graph().rpo();
+    let accesses =
+        || ir::insts_of(cx.func(), &order).filter_map(|inst| Access::of(cx.func(), inst));
+    let is_plain_load =
+        |access: &Access| !access.is_store && access.region().is_none() && !access.flags.readonly();
+    if !accesses().any(|access| is_plain_load(&access)) {
+        return;
+    }
+    let tagged: Vec<_> = accesses()
+        .filter(|access| access.is_store && access.region().is_some())
+        .collect();
+    if tagged.is_empty() {
+        return;
+    }
+    cx.trace_pointers();
+    let aliases = &cx.tables.aliases;
+    let written: FxHashSet<Object> = tagged
+        .iter()
+        .map(|store| aliases.object(cx.func(), store.pointer))
+        .collect();
+    let mut passed = EntitySet::new();
+    let mut leaves_dirty = SecondaryMap::<Block, bool>::new();
+    for &block in &order {
+        let mut dirty = cx
+            .graph()
+            .preds(block)
+            .any(|edge| leaves_dirty[edge.from] || !passed.contains(edge.from));
+        for inst in cx.func().layout.block_insts(block) {
+            match Access::of(cx.func(), inst) {
+                Some(store) if store.is_store => dirty |= store.region().is_some(),
+                Some(load) if dirty && is_plain_load(&load) => {
+                    let object = aliases.object(cx.func(), load.pointer);
+                    if !aliases.is_isolated(object) || written.contains(&object) {
+                        exposed.push(inst);
+                        dirty = false;
+                    }
+                }
+                _ => dirty &= !is_fence(cx, inst),
+            }
+        }
+        leaves_dirty[block] = dirty;
+        passed.insert(block);
+    }
+}

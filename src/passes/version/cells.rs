@@ -1,0 +1,357 @@
+//! Finds which loads would be invariant if stores kept clear of them, and what that takes to test.
+//!
+//! The search is optimistic. It assumes that every load of an invariant address is invariant, and
+//! bounds the stores on that assumption. A load that a store certainly hits, or that an unbounded
+//! store may hit, is struck off, and the search starts again without it.
+
+use crate::alias::{Alias, Location};
+use crate::context::Context;
+use crate::ir::{self, Access, Effect, Linear};
+use crate::loops::{Body, Evolution, Induction, Invariance, LoopMemory, Pressure, Step};
+use cranelift_codegen::ir::{Inst, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// How often the search starts again.
+const MAX_ROUNDS: usize = 8;
+
+/// Accesses off one base that are further apart than this are tested separately, since what lies
+/// between them may be an array.
+const MAX_GAP: i64 = 64;
+
+/// The bytes from `pointer + start` up to `pointer + end`, over all trips.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Extent {
+    pub pointer: Value,
+    pub start: i64,
+    pub end: i64,
+}
+
+/// Neighbouring accesses off one base.
+struct Cluster {
+    extent: Extent,
+    address: Linear,
+    is_invariant: bool,
+    members: Vec<Site>,
+}
+
+#[derive(Clone, Copy)]
+struct Site {
+    access: Access,
+    location: Location,
+    /// The address, with loads that are assumed equal given one name.
+    address: Linear,
+}
+
+impl Site {
+    fn overlaps(&self, other: &Self) -> bool {
+        let distance = other.address.offset.wrapping_sub(self.address.offset);
+        self.address.base == other.address.base
+            && -i64::from(other.access.size()) < distance
+            && distance < self.access.size().into()
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        let shape = |site: &Self| {
+            (
+                site.address,
+                site.access.ty,
+                site.access.flags.explicit_endianness(),
+            )
+        };
+        shape(self) == shape(other)
+    }
+}
+
+/// What the fast loop may assume about memory.
+#[derive(Default)]
+pub(super) struct Cells {
+    /// What is invariant in the fast loop.
+    pub invariance: Invariance,
+    /// Each instruction that the fast loop drops, and the one on the spine whose first result it takes.
+    pub reused: Vec<(Inst, Inst)>,
+    /// The loads of cells that count up or down.
+    pub counters: Vec<(Value, Step)>,
+    /// Extents that must not overlap.
+    pub apart: Vec<[Extent; 2]>,
+    /// The group of each access. Only stores of its own group overlap an access of a group but zero.
+    pub groups: Vec<(Inst, u16)>,
+    /// About how many instructions per trip the tests save.
+    pub gain: usize,
+    /// A store that kept a load in the loop because it could not be bounded.
+    pub unbounded: Option<Inst>,
+}
+
+pub(super) fn find(cx: &mut Context, body: &Body) -> Option<Cells> {
+    let memory = LoopMemory::of(cx, body);
+    let mut search = Search {
+        body,
+        memory: &memory,
+        varying: FxHashSet::default(),
+        hopeless: FxHashSet::default(),
+        unbounded: None,
+    };
+    // A mispredicted test must not hand a Spectre guard a stale bound.
+    let has_guard = body
+        .insts(cx.func())
+        .any(|inst| ir::is_spectre_guard(cx.func(), inst));
+    if has_guard || memory.calls.iter().any(|&call| cx.effect(call).writes()) {
+        search
+            .hopeless
+            .extend(memory.accesses.iter().map(|(access, _)| access.inst));
+    }
+    (0..MAX_ROUNDS).find_map(|_| search.attempt(cx))
+}
+
+struct Search<'a> {
+    body: &'a Body,
+    memory: &'a LoopMemory,
+    /// Loads that a store certainly hits.
+    varying: FxHashSet<Inst>,
+    /// Loads for which no test will do.
+    hopeless: FxHashSet<Inst>,
+    unbounded: Option<Inst>,
+}
+
+impl Search<'_> {
+    /// The result, unless an assumption had to be struck off.
+    fn attempt(&mut self, cx: &mut Context) -> Option<Cells> {
+        let mut cells = Cells::default();
+        let sites = self.assume(cx, &mut cells);
+        let stores: Vec<_> = sites.iter().filter(|site| site.access.is_store).collect();
+        let struck = self.varying.len() + self.hopeless.len();
+        for load in sites.iter().filter(|site| !site.access.is_store) {
+            if stores.iter().any(|store| store.overlaps(load)) {
+                self.varying.insert(load.access.inst);
+            }
+        }
+        if self.varying.len() + self.hopeless.len() > struck {
+            return None;
+        }
+
+        cells.counters = self.counters(cx, &cells.invariance, &sites);
+        let clusters = cluster(cx, self.body, &cells.invariance, &sites);
+        let induction = Induction::of(cx, self.body, &cells.invariance, &cells.counters);
+        let is_counted = induction.counter(cx).is_some();
+        let is_bounded = |cx: &Context, cluster: &Cluster| {
+            (induction.get(cx.func(), cluster.extent.pointer))
+                .is_some_and(|Evolution { step, .. }| is_counted || step == Step::NONE)
+        };
+        let (mut apart, mut groups, mut gain) = (Vec::new(), Vec::new(), 0);
+        for (group, cell) in (1..).zip(&clusters) {
+            let loads = || cell.members.iter().filter(|site| !site.access.is_store);
+            let is_tested = cell.is_invariant && loads().next().is_some();
+            groups.extend(
+                cell.members
+                    .iter()
+                    .map(|site| (site.access.inst, if is_tested { group } else { 0 })),
+            );
+            for other in clusters
+                .iter()
+                .filter(|other| is_tested && other.address.base != cell.address.base)
+            {
+                let Some(store) = conflict(cx, cell, other) else {
+                    continue;
+                };
+                if !is_bounded(cx, other) {
+                    self.unbounded = Some(store);
+                    self.hopeless.extend(loads().map(|site| site.access.inst));
+                } else if !apart.contains(&[other.extent, cell.extent]) {
+                    apart.push([cell.extent, other.extent]);
+                }
+            }
+            gain += loads()
+                .filter(|_| is_tested)
+                .map(|load| self.gain(cx, load))
+                .sum::<usize>();
+        }
+        (self.varying.len() + self.hopeless.len() == struck).then(|| Cells {
+            apart,
+            groups,
+            gain,
+            unbounded: self.unbounded,
+            ..cells
+        })
+    }
+
+    /// Sweeps the body, assuming what it may. Returns the stores, and the loads that need a test.
+    fn assume(&self, cx: &mut Context, cells: &mut Cells) -> Vec<Site> {
+        let body = self.body;
+        let mut pressure = Pressure::of(cx, body, &Invariance::of(cx.func(), body));
+        let mut renamed = Vec::new();
+        let mut firsts = FxHashMap::default();
+        let mut sites = Vec::new();
+        for inst in body.insts(cx.func()).collect::<Vec<_>>() {
+            if cells.invariance.visit(cx.func(), body, inst) {
+                continue;
+            }
+            let is_invariant = cells
+                .invariance
+                .has_invariant_operands(cx.func(), body, inst)
+                && !cx.is_poll(inst);
+            let on_spine = body.always_runs(cx.func(), inst);
+            let twin = match cx.effect(inst) {
+                Effect::Store(store) => {
+                    sites.push(site(cx, store, &renamed));
+                    None
+                }
+                Effect::Load(load) if is_invariant => {
+                    let site = site(cx, load, &renamed);
+                    let is_free = cx.tables.inst_marks[inst].tested_in.is_none()
+                        && self
+                            .memory
+                            .writer(cx, inst, &site.location, |_| false)
+                            .is_none();
+                    if !is_free
+                        && (self.hopeless.contains(&inst)
+                            || cx.is_cold(ir::block_of(cx.func(), inst)))
+                    {
+                        continue;
+                    }
+                    sites.extend((!is_free).then_some(site));
+                    let shape = (
+                        site.address,
+                        ir::opcode(cx.func(), inst),
+                        cx.func().dfg.value_type(load.value),
+                        load.flags,
+                    );
+                    match firsts.get(&shape) {
+                        _ if self.varying.contains(&inst) => None,
+                        Some(&first) => {
+                            renamed
+                                .push((load.value, cx.number(cx.func().dfg.first_result(first))));
+                            Some(first)
+                        }
+                        None if on_spine && pressure.admit(cx, load.value) => {
+                            Some(*firsts.entry(shape).or_insert(inst))
+                        }
+                        None => None,
+                    }
+                }
+                Effect::Check if is_invariant && on_spine => Some(inst),
+                Effect::Branch if is_invariant && on_spine => body
+                    .exit_of(cx, ir::block_of(cx.func(), inst))
+                    .map(|_| inst),
+                _ => None,
+            };
+            if let Some(twin) = twin {
+                cells.invariance.assume(cx.func(), inst);
+                cells.reused.push((inst, twin));
+            }
+        }
+        sites
+    }
+
+    /// The loads, on the spine, of cells whose only store adds to what the same trip loaded.
+    fn counters(
+        &self,
+        cx: &Context,
+        invariance: &Invariance,
+        sites: &[Site],
+    ) -> Vec<(Value, Step)> {
+        let (func, body) = (cx.func(), self.body);
+        let mut induction = None;
+        let mut counters = Vec::new();
+        for store in sites.iter().filter(|site| {
+            site.access.is_store && invariance.contains(func, body, site.access.pointer)
+        }) {
+            let is_plain =
+                |site: &Site| site.is_same(store) && site.access.widening == ir::Widening::None;
+            let mut others = sites
+                .iter()
+                .filter(|site| site.overlaps(store) && site.access.inst != store.access.inst);
+            let loads = others.clone().map(|site| site.access);
+            if !is_plain(store)
+                || loads.clone().next().is_none()
+                || !others.all(|site| !site.access.is_store && is_plain(site))
+            {
+                continue;
+            }
+            let induction =
+                induction.get_or_insert_with(|| Induction::of(cx, body, invariance, &[]));
+            let step = match induction.increment(cx, store.access.value, &|value| {
+                loads.clone().any(|load| load.value == value)
+            }) {
+                Some(step) if body.always_runs(func, store.access.inst) => step,
+                Some(Step::Between(least, most)) => Step::Between(least.min(0), most.max(0)),
+                _ => continue,
+            };
+            // A load that some trips skip may be the first to follow the store, one step further on.
+            counters.extend(
+                loads
+                    .filter(|load| body.always_runs(func, load.inst))
+                    .map(|load| (load.value, step)),
+            );
+        }
+        counters
+    }
+
+    /// What it is worth to show that only its own cell's stores change `load`.
+    fn gain(&self, cx: &mut Context, load: &Site) -> usize {
+        let inst = load.access.inst;
+        let is_own = |store| {
+            self.memory.accesses.iter().any(|(access, location)| {
+                access.inst == store && location.address == load.location.address
+            })
+        };
+        match self.memory.writer(cx, inst, &load.location, is_own) {
+            None => 0,
+            Some(_) if self.varying.contains(&inst) => super::plan::CHAIN_GAIN,
+            Some(_) => 1,
+        }
+    }
+}
+
+fn site(cx: &mut Context, access: Access, renamed: &[(Value, Linear)]) -> Site {
+    let (location, ty) = (cx.location(&access), cx.isa().pointer_type());
+    let numbering = &mut cx.tables.aliases.numbering;
+    let address = numbering.address(cx.func, &access);
+    Site {
+        access,
+        location,
+        address: numbering
+            .substitute(address, ty, renamed)
+            .unwrap_or(address),
+    }
+}
+
+fn cluster(cx: &Context, body: &Body, invariance: &Invariance, sites: &[Site]) -> Vec<Cluster> {
+    let mut sites = sites.to_vec();
+    sites.sort_by_key(|site| site.address);
+    let mut clusters = Vec::<Cluster>::new();
+    for site in sites {
+        let (offset, size) = (i64::from(site.access.offset), i64::from(site.access.size()));
+        if let Some(last) = clusters
+            .last_mut()
+            .filter(|last| last.address.base == site.address.base)
+            && let Some(distance) = site.address.offset.checked_sub(last.address.offset)
+            && distance <= last.extent.end - last.extent.start + MAX_GAP
+        {
+            last.extent.end = last.extent.end.max(last.extent.start + distance + size);
+            last.members.push(site);
+        } else {
+            clusters.push(Cluster {
+                extent: Extent {
+                    pointer: site.access.pointer,
+                    start: offset,
+                    end: offset + size,
+                },
+                address: site.address,
+                is_invariant: invariance.contains(cx.func(), body, site.access.pointer),
+                members: vec![site],
+            });
+        }
+    }
+    clusters
+}
+
+/// A store of `other` that may overlap an access of `cell`.
+fn conflict(cx: &mut Context, cell: &Cluster, other: &Cluster) -> Option<Inst> {
+    let aliases = cx.aliases();
+    let mut stores = other.members.iter().filter(|site| site.access.is_store);
+    let store = stores.find(|store| {
+        cell.members
+            .iter()
+            .any(|site| aliases.alias(&site.location, &store.location) != Alias::No)
+    });
+    Some(store?.access.inst)
+}

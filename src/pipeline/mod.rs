@@ -1,0 +1,135 @@
+//! The optimiser: runs the pass table over a function, and verifies, times, dumps and bisects.
+
+mod options;
+mod session;
+mod table;
+
+pub use options::{Error, Growth, Options, Report};
+pub use table::{Pass, Pipeline};
+
+use crate::context::{Context, Tables};
+use crate::memssa;
+use crate::promises::{CallEffects, Callee};
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::TargetIsa;
+use rustc_hash::FxHashMap;
+use session::Session;
+
+/// Optimises functions one after another, reusing its allocations. Use one per thread.
+pub struct Optimizer {
+    options: Options,
+    callees: FxHashMap<Callee, CallEffects>,
+    tables: Tables,
+    report: Report,
+}
+
+impl Optimizer {
+    /// An optimiser that knows no callee but Cranelift's libcalls.
+    pub fn new(options: Options) -> Self {
+        Self {
+            options,
+            callees: FxHashMap::default(),
+            tables: Tables::default(),
+            report: Report::default(),
+        }
+    }
+
+    /// The options for later runs, for instance to promise something about one function.
+    pub fn options_mut(&mut self) -> &mut Options {
+        &mut self.options
+    }
+
+    /// Promises what calls to `callee` may do, for all later runs.
+    pub fn declare(&mut self, callee: Callee, effects: CallEffects) {
+        self.callees.insert(callee, effects);
+    }
+
+    /// Optimises `func` for `isa`. The function must be one that Cranelift's verifier accepts.
+    ///
+    /// # Errors
+    ///
+    /// Only with [`Options::verify`].
+    pub fn run(&mut self, func: &mut Function, isa: &dyn TargetIsa) -> Result<&Report, Error> {
+        if self.options.pipeline.is_empty() {
+            self.report = Report::default();
+            session::verify_input(func, isa, &self.options)?;
+        } else if let Some(mut session) = self.start(func, isa)? {
+            session.run_pipeline()?;
+            session.finish()?;
+        }
+        Ok(&self.report)
+    }
+
+    /// Runs a pass of your own on `func`, with polls found beforehand and protected afterwards.
+    /// Gives `None` for a function that the optimiser leaves alone.
+    ///
+    /// # Errors
+    ///
+    /// Only with [`Options::verify`].
+    pub fn edit<R>(
+        &mut self,
+        func: &mut Function,
+        isa: &dyn TargetIsa,
+        pass: impl FnOnce(&mut Context) -> R,
+    ) -> Result<Option<R>, Error> {
+        let Some(mut session) = self.start(func, isa)? else {
+            return Ok(None);
+        };
+        session.find_polls()?;
+        let result = session.observe("custom", pass)?;
+        session.finish()?;
+        Ok(Some(result))
+    }
+
+    /// What the last run or edit did.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// Lends the analyses of a copy of `func`, which is exactly as given, unreachable blocks and all.
+    pub fn analyze<R>(
+        &mut self,
+        func: &Function,
+        isa: &dyn TargetIsa,
+        query: impl FnOnce(&mut Context) -> R,
+    ) -> R {
+        let promises = &self.options.promises;
+        (self.tables.aliases.effects).reset(func, &self.callees, &promises.volatile);
+        query(&mut Context::new(
+            &mut func.clone(),
+            isa,
+            promises,
+            &mut self.tables,
+        ))
+    }
+
+    /// The function as CLIF, with MemorySSA and the clobber of each load in comments.
+    pub fn annotate(&mut self, func: &Function, isa: &dyn TargetIsa) -> String {
+        if func.layout.entry_block().is_none() {
+            return func.to_string();
+        }
+        self.analyze(func, isa, |cx| {
+            let blocks = cx.graph().rpo();
+            let loads = crate::ir::insts_of(func, &blocks).filter_map(|inst| cx.access(inst));
+            let loads: Vec<_> = loads.filter(|access| !access.is_store).collect();
+            let clobbers: FxHashMap<_, _> = loads
+                .iter()
+                .map(|load| (load.inst, cx.clobber_of(load)))
+                .collect();
+            let (query, _) = cx.query();
+            memssa::annotate(func, query.graph, query.ssa, &|inst| {
+                clobbers.get(&inst).copied()
+            })
+        })
+    }
+
+    fn start<'a>(
+        &'a mut self,
+        func: &'a mut Function,
+        isa: &'a dyn TargetIsa,
+    ) -> Result<Option<Session<'a>>, Error> {
+        self.report = Report::default();
+        (self.tables.aliases.effects).reset(func, &self.callees, &self.options.promises.volatile);
+        Session::start(func, isa, &self.options, &mut self.tables, &mut self.report)
+    }
+}

@@ -1,0 +1,154 @@
+//! The pass table, and the order in which passes run by default.
+
+use super::Error;
+use crate::context::Context;
+use crate::passes::*;
+use std::str::FromStr;
+
+/// One entry of the pass table.
+#[derive(Debug)]
+pub struct Pass {
+    /// The name that `--passes` takes.
+    pub name: &'static str,
+    /// What it does, in one line.
+    pub summary: &'static str,
+    pub(super) run: fn(&mut Context),
+    pub(super) scope: Scope,
+}
+
+/// What a pass works on, which decides whether it needs to run and what must precede it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Scope {
+    /// Nothing that another thread could see, so polls need not have been found.
+    Private,
+    Function,
+    Loops,
+}
+
+macro_rules! pass_table {
+    ($($id:ident: $name:literal, $scope:ident, $run:path, $summary:literal;)*) => {
+        $(const $id: Pass = Pass { name: $name, summary: $summary, run: $run, scope: Scope::$scope };)*
+
+        impl Pass {
+            /// Every pass.
+            pub const ALL: &[Pass] = &[$($id),*];
+        }
+    };
+}
+
+pass_table! {
+    SIMPLIFY: "simplify", Private, cleanup::simplify, "Fold constant branches, and remove trivial blocks and parameters";
+    CLEANUP: "cleanup", Private, cleanup::run, "Simplify, and remove dead code";
+    SLOTS: "slots", Private, slots::run, "Keep private stack slots in registers";
+    THREAD: "thread", Function, thread::run, "Bypass branches that a path has already decided";
+    FORWARD: "forward", Function, forward::run, "Replace loads with values from dominating accesses";
+    CHECKS: "checks", Function, checks::run, "Remove tests that earlier ones imply";
+    LOOP_FORM: "loop-form", Loops, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
+    ROTATE: "rotate", Loops, loop_form::rotate, "Move each loop's test to the bottom";
+    SIDE_EXIT: "side-exit", Loops, side_exit::cold_calls, "Move paths with cold calls out of loops";
+    LICM: "licm", Loops, licm::run, "Hoist invariant loads, stores, checks and calls";
+    PROMOTE: "promote", Loops, promote::run, "Keep memory cells in registers while a loop runs";
+    VERSION: "version", Loops, version::run, "Add faster copies of loops behind tests of overlap and range";
+    PEEL: "peel", Loops, peel::run, "Run first trips ahead of their loops";
+    UNSWITCH: "unswitch", Loops, unswitch::run, "Decide invariant tests ahead of loops";
+    PARTIAL_UNSWITCH: "partial-unswitch", Loops, side_exit::unswitch_partially, "Move arms that write their own conditions out of loops";
+    MERGE_LOADS: "merge-loads", Function, merge_loads::run, "Replace loads with values from each path, or from the previous trip";
+    SINK: "sink", Loops, sink::run, "Sink loads that only a loop's exits use";
+    DEAD_STORES: "dead-stores", Function, dead_stores::run, "Remove stores that nothing observes";
+    LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
+}
+
+/// Passes that run in order, again and again while they transform something.
+#[derive(Clone, Debug)]
+pub(super) struct Stage {
+    pub passes: Vec<&'static Pass>,
+    pub max_rounds: usize,
+}
+
+/// Slots come first, since they hide counters and conditions from everything else.
+const PREPARE: &[&Pass] = &[
+    &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY,
+    // A test at the top of a loop dominates the checks that it implies only until rotation.
+    &FORWARD, &CHECKS, &SIMPLIFY,
+    // What is hoisted from a header is not copied by rotation.
+    &LICM, &ROTATE, &SIMPLIFY, &SIDE_EXIT, &LICM, &PROMOTE,
+];
+
+/// Each of the transforms that copy a loop gives hoisting and promotion more to do, and they
+/// expose more conditions in turn. Versioning comes first since it peels as well.
+const RESTRUCTURE: &[&Pass] = &[
+    &VERSION,
+    &LICM,
+    &PROMOTE,
+    &PEEL,
+    &LICM,
+    &PROMOTE,
+    &UNSWITCH,
+    &PARTIAL_UNSWITCH,
+    &SIMPLIFY,
+    &THREAD,
+    &FORWARD,
+    &CHECKS,
+    &SIMPLIFY,
+    &LICM,
+    &PROMOTE,
+];
+
+const FINISH: &[&Pass] = &[&MERGE_LOADS, &DEAD_STORES, &SINK, &CLEANUP, &LAYOUT];
+
+/// The passes to run, in order. Parses from `default`, `none` or a list such as `rotate,licm`.
+#[derive(Clone, Debug)]
+pub struct Pipeline {
+    pub(super) stages: Vec<Stage>,
+}
+
+impl Default for Pipeline {
+    fn default() -> Self {
+        let stages = [(PREPARE, 1), (RESTRUCTURE, 4), (FINISH, 1)];
+        let stages = stages.map(|(passes, max_rounds)| Stage {
+            passes: passes.to_vec(),
+            max_rounds,
+        });
+        Self {
+            stages: stages.into(),
+        }
+    }
+}
+
+impl Pipeline {
+    /// This pipeline with the named pass switched off.
+    pub fn without(mut self, name: &str) -> Result<Self, Error> {
+        let name = find(name)?.name;
+        self.stages
+            .iter_mut()
+            .for_each(|stage| stage.passes.retain(|pass| pass.name != name));
+        Ok(self)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.stages.iter().all(|stage| stage.passes.is_empty())
+    }
+}
+
+impl FromStr for Pipeline {
+    type Err = Error;
+
+    fn from_str(list: &str) -> Result<Self, Error> {
+        let passes = match list {
+            "default" => return Ok(Self::default()),
+            "none" => Vec::new(),
+            _ => list.split(',').map(find).collect::<Result<_, _>>()?,
+        };
+        Ok(Self {
+            stages: vec![Stage {
+                passes,
+                max_rounds: 1,
+            }],
+        })
+    }
+}
+
+fn find(name: &str) -> Result<&'static Pass, Error> {
+    let pass = Pass::ALL.iter().find(|pass| pass.name == name);
+    pass.ok_or_else(|| Error::UnknownPass(name.to_owned()))
+}
