@@ -67,6 +67,7 @@ pub(crate) struct Log {
 pub(crate) struct Validity {
     pub structure: bool,
     pub provenance: bool,
+    pub polls: bool,
     pub ssa_builds: usize,
 }
 

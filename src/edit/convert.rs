@@ -5,9 +5,7 @@
 use crate::ir::{self, Access, Widening};
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::{F32, F64, I8, I64, I64X2, I128};
-use cranelift_codegen::ir::{
-    Endianness, InstBuilder, InstructionData, MemFlagsData, Opcode, Type, Value,
-};
+use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value};
 
 /// The integer `bits` of type `ty`.
 pub(crate) fn integer(at: &mut FuncCursor, ty: Type, bits: i64) -> Value {
@@ -101,19 +99,6 @@ pub(crate) fn widen(at: &mut FuncCursor, load: &Access, whole: Value, offset: u3
 fn reinterpret(at: &mut FuncCursor, value: Value, ty: Type) -> Value {
     if at.func.dfg.value_type(value) == ty {
         return value;
-    }
-    // Words that carry floats from slot to slot would otherwise cross register files.
-    if let Some(inst) = ir::defining_inst(at.func, value)
-        && let InstructionData::LoadNoOffset {
-            opcode: Opcode::Bitcast,
-            arg,
-            ..
-        } = at.func.dfg.insts[inst]
-        && at.func.dfg.value_type(arg) == ty
-        && !ty.is_vector()
-        && !at.func.dfg.value_type(value).is_vector()
-    {
-        return arg;
     }
     let flags = MemFlagsData::new().with_endianness(Endianness::Little);
     at.ins().bitcast(ty, flags, value)

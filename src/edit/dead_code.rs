@@ -52,9 +52,10 @@ impl Context<'_> {
             .blocks()
             .flat_map(|block| func.layout.block_insts(block))
         {
-            if Effects::is_pure(func, inst)
-                || self.effect(inst).is_removable() && !self.is_poll(inst)
-            {
+            // Until polls have been found, any load may be one, and any call may be the sign of one.
+            let is_optional =
+                || self.valid.polls && self.effect(inst).is_removable() && !self.is_poll(inst);
+            if Effects::is_pure(func, inst) || is_optional() {
                 removable.push(inst);
             } else if matches!(
                 ir::opcode(func, inst),

@@ -147,6 +147,20 @@ pub fn is_editable(func: &Function) -> bool {
         && (func.dfg.exception_tables.is_empty() || !func.layout.blocks().any(names_a_block))
 }
 
+/// The operand of `inst`, if it is a `bitcast` between scalars, for which byte order is irrelevant.
+pub fn scalar_bitcast(func: &Function, inst: Inst) -> Option<Value> {
+    let InstructionData::LoadNoOffset {
+        opcode: Opcode::Bitcast,
+        arg,
+        ..
+    } = func.dfg.insts[inst]
+    else {
+        return None;
+    };
+    let types = [arg, func.dfg.first_result(inst)].map(|value| func.dfg.value_type(value));
+    (!types.iter().any(|ty| ty.is_vector())).then(|| func.dfg.resolve_aliases(arg))
+}
+
 /// Whether `inst` is a guard against speculative execution.
 pub fn is_spectre_guard(func: &Function, inst: Inst) -> bool {
     opcode(func, inst) == Opcode::SelectSpectreGuard

@@ -30,6 +30,7 @@ type Values = SmallVec<[Value; 4]>;
 
 /// Marks the polls of the function, and returns whether it has any.
 pub(crate) fn mark(cx: &mut Context) -> bool {
+    cx.valid.polls = true;
     if cx.promises().unshared == Regions::All {
         return false;
     }

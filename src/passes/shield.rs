@@ -6,7 +6,9 @@
 //! which counts as a fence but emits no code, goes ahead of
 //!
 //! - each poll in a loop that has no call or barrier;
-//! - each load without a region that may follow a store with one; and
+//! - each load without a region that may follow a store with one;
+//! - each trapping store that may now be seen to write back what was loaded, which Cranelift would
+//!   delete together with its trap; and
 //! - each volatile access.
 //!
 //! This is no optimisation. It runs last, whatever the list of passes.
@@ -34,6 +36,9 @@ pub(crate) fn run(cx: &mut Context, has_polls: bool) {
     }
     if cx.edits > 0 && has_polls {
         find_polls(cx, &mut exposed);
+    }
+    if cx.edits > 0 {
+        find_write_backs(cx, &mut exposed);
     }
     fence_all(cx, exposed.drain(..));
     if cx.edits > 0 && cx.func().dfg.alias_regions.len() > 0 {
@@ -75,6 +80,31 @@ fn find_polls(cx: &mut Context, exposed: &mut Vec<Inst>) {
     let is_exposed =
         |inst| cx.access(inst).is_some() && !loop_of(inst).is_some_and(|lp| fenced.contains(&lp));
     exposed.extend(insts().filter(|&inst| cx.is_poll(inst) && is_exposed(inst)));
+}
+
+fn find_write_backs(cx: &mut Context, exposed: &mut Vec<Inst>) {
+    let func = cx.func();
+    let insts = func
+        .layout
+        .blocks()
+        .flat_map(|block| func.layout.block_insts(block));
+    let stores = insts.filter_map(|inst| Access::of(func, inst));
+    for store in stores
+        .filter(|access| access.is_store && access.may_trap())
+        .collect::<Vec<_>>()
+    {
+        // With no other input, the value may fold to the load; a non-zero offset would survive.
+        let number = cx.number(store.value);
+        let source = match *cx.tables.aliases.numbering.leaves(number.base) {
+            [leaf] if number.offset == 0 => ir::defining_inst(cx.func(), leaf),
+            _ => None,
+        };
+        if let Some(load) = source.and_then(|inst| cx.access(inst))
+            && cx.location(&load).address == cx.location(&store).address
+        {
+            exposed.push(store.inst);
+        }
+    }
 }
 
 fn find_plain_loads(cx: &mut Context, exposed: &mut Vec<Inst>) {

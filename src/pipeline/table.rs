@@ -40,7 +40,7 @@ pass_table! {
     SIMPLIFY: "simplify", Private, cleanup::simplify, "Fold constant branches, and remove trivial blocks and parameters";
     CLEANUP: "cleanup", Private, cleanup::run, "Simplify, and remove dead code";
     SLOTS: "slots", Private, slots::run, "Keep private stack slots in registers";
-    THREAD: "thread", Function, thread::run, "Bypass branches that a path has already decided";
+    THREAD: "thread", Private, thread::run, "Bypass branches that a path has already decided";
     FORWARD: "forward", Function, forward::run, "Replace loads with values from dominating accesses";
     CHECKS: "checks", Function, checks::run, "Remove tests that earlier ones imply";
     LOOP_FORM: "loop-form", Loops, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";

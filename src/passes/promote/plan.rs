@@ -226,10 +226,9 @@ impl Planner<'_> {
         };
         match admitted {
             Ok(()) => Ok(load.flags),
+            Err(_) if load.is_speculatable() && cx.may_speculate() => Ok(load.flags),
             Err(_) if !cx.may_speculate() => Err(Reason::NoSpeculation.into()),
-            Err(_)
-                if load.is_speculatable() || self.addressable(cx).can_read(cx, &cell.location) =>
-            {
+            Err(_) if self.addressable(cx).can_read(cx, &cell.location) => {
                 Ok(load.speculative_flags())
             }
             Err(refusal) => Err(refusal),
