@@ -44,6 +44,14 @@ impl Optimizer {
         self.callees.insert(callee, effects);
     }
 
+    pub(crate) fn callees(&self) -> &FxHashMap<Callee, CallEffects> {
+        &self.callees
+    }
+
+    pub(crate) fn callees_mut(&mut self) -> &mut FxHashMap<Callee, CallEffects> {
+        &mut self.callees
+    }
+
     /// Optimises `func` for `isa`. The function must be one that Cranelift's verifier accepts.
     ///
     /// # Errors

@@ -9,6 +9,7 @@
 //! # Ok::<(), clif_opt::text::Error>(())
 //! ```
 
+mod declarations;
 mod error;
 mod header;
 mod optimize;
@@ -16,6 +17,7 @@ mod read;
 mod screen;
 mod write;
 
+pub use declarations::Declarations;
 pub use error::{Error, catch_panic};
 pub use header::{Header, Target, TestLine};
 pub use write::{function_text, inst_text, remark_text};

@@ -1,41 +1,74 @@
 //! Where a file meets the optimiser. Every subcommand and filetest goes through here.
 
 use super::{Error, SourceFile, catch_panic};
-use crate::{Optimizer, Options, Report};
+use crate::{CallEffects, Callee, Definition, Optimizer, Options, Report};
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
+use rustc_hash::FxHashMap;
 
 impl SourceFile {
     /// Optimises all the functions of this file for `isa`, and returns a report for each.
+    ///
+    /// They form a [batch](Optimizer::run_batch), under the file's
+    /// [declarations](Self::declarations).
     pub fn optimize(
         &mut self,
         isa: &dyn TargetIsa,
         options: &Options,
     ) -> Result<Vec<Report>, Error> {
-        self.verify(isa)?;
-        let mut optimizer = Optimizer::new(options.clone());
-        let mut reports = Vec::with_capacity(self.functions.len());
-        for function in &mut self.functions {
-            let cause = match catch_panic(|| optimizer.run(&mut function.func, isa).cloned()) {
-                Ok(Ok(report)) => {
-                    reports.push(report);
-                    continue;
-                }
-                Ok(Err(error)) => error.to_string(),
-                Err(panic) => format!("the optimiser panicked: {panic}"),
-            };
-            let message = format!("cannot optimise {}: {cause}", function.func.name);
-            return Err(Error::new(&self.name, Some(function.line), message));
-        }
-        Ok(reports)
+        let run = |optimizer: &mut Optimizer, func: &mut _| optimizer.run(func, isa).cloned();
+        self.visit_bottom_up(&mut Optimizer::new(options.clone()), isa, run)
     }
 
     /// Each function as CLIF, with MemorySSA in comments.
     pub fn annotate(&self, isa: &dyn TargetIsa, options: &Options) -> Result<Vec<String>, Error> {
-        self.verify(isa)?;
+        let annotate = |optimizer: &mut Optimizer, func: &mut _| Ok(optimizer.annotate(func, isa));
+        (self.clone()).visit_bottom_up(&mut Optimizer::new(options.clone()), isa, annotate)
+    }
+
+    /// The effects that are declared, or can be inferred from the functions as they are now. After
+    /// [`Self::optimize`], these are the ones that it relied on.
+    pub fn effects(
+        &self,
+        isa: &dyn TargetIsa,
+        options: &Options,
+    ) -> Result<FxHashMap<Callee, CallEffects>, Error> {
         let mut optimizer = Optimizer::new(options.clone());
-        let functions = self.functions.iter();
-        Ok(functions
-            .map(|function| optimizer.annotate(&function.func, isa))
-            .collect())
+        (self.clone()).visit_bottom_up(&mut optimizer, isa, |_, _| Ok(()))?;
+        Ok(optimizer.callees().clone())
+    }
+
+    fn visit_bottom_up<T>(
+        &mut self,
+        optimizer: &mut Optimizer,
+        isa: &dyn TargetIsa,
+        visit: impl Fn(&mut Optimizer, &mut Function) -> Result<T, crate::Error>,
+    ) -> Result<Vec<T>, Error> {
+        self.verify(isa)?;
+        let declarations = self.declarations(&optimizer.options_mut().promises)?;
+        for (callee, effects) in declarations.effects {
+            optimizer.declare(callee, effects);
+        }
+        let functions = self.functions.iter_mut().zip(declarations.promises);
+        let mut batch: Vec<_> = functions
+            .map(|(function, promises)| Definition {
+                promises: Some(promises),
+                ..Definition::new(&mut function.func)
+            })
+            .collect();
+
+        let inference = declarations.inference;
+        let results =
+            optimizer.visit_bottom_up(&mut batch, isa, inference, |optimizer, at, func| {
+                match catch_panic(|| visit(optimizer, func)) {
+                    Ok(result) => result.map_err(|error| (at, error.to_string())),
+                    Err(panic) => Err((at, format!("the optimiser panicked: {panic}"))),
+                }
+            });
+        results.map_err(|(at, cause)| {
+            let function = &self.functions[at];
+            let message = format!("cannot optimise {}: {cause}", function.func.name);
+            self.error_at(function.line, message)
+        })
     }
 }

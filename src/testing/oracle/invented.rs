@@ -1,9 +1,8 @@
 //! Compares the accesses themselves, which a second thread or a device could notice.
 
-use super::Difference;
 use super::memory::is_stack_address;
 use super::trace::{Access, AccessKind, Ending, Trace};
-use super::vouched::Span;
+use super::{Difference, Input, bytes};
 use crate::Promises;
 use rustc_hash::FxHashSet;
 
@@ -13,7 +12,7 @@ const PAGE_SIZE: u64 = 4096;
 pub fn compare(
     expected: &Trace,
     actual: &Trace,
-    readable: &[Span],
+    input: &Input,
     promises: &Promises,
 ) -> Result<(), Difference> {
     match expected.ending {
@@ -31,7 +30,7 @@ pub fn compare(
     }
     compare_volatile(expected, actual, promises)?;
     check_stores(expected, actual, promises)?;
-    check_loads(expected, actual, readable)
+    check_loads(expected, actual, input, promises)
 }
 
 fn compare_volatile(
@@ -97,9 +96,24 @@ fn check_stores(expected: &Trace, actual: &Trace, promises: &Promises) -> Result
     Ok(())
 }
 
-/// Between two calls or barriers, the subject loads only what is `readable` or what the reference
-/// touches there, or what lies between such bytes.
-fn check_loads(expected: &Trace, actual: &Trace, readable: &[Span]) -> Result<(), Difference> {
+/// Between two calls or barriers, the subject loads only from the pages that the reference touches
+/// there, and within them not beyond the first and last byte that it touches.
+fn check_loads(
+    expected: &Trace,
+    actual: &Trace,
+    input: &Input,
+    promises: &Promises,
+) -> Result<(), Difference> {
+    let is_promised = |load: &Access| {
+        input
+            .args
+            .iter()
+            .zip(&promises.params)
+            .any(|(arg, promise)| {
+                let offset = load.address.wrapping_sub(bytes::bits(arg) as u64);
+                offset.saturating_add(load.len.into()) <= promise.dereferenceable.into()
+            })
+    };
     let mut spans = (u32::MAX, Vec::new());
     for load in &actual.accesses {
         if !matches!(
@@ -110,11 +124,12 @@ fn check_loads(expected: &Trace, actual: &Trace, readable: &[Span]) -> Result<()
             }
         ) || is_stack_address(load.address)
             || actual.activations[load.activation as usize].quiet
+            || is_promised(load)
         {
             continue;
         }
         if spans.0 != load.epoch {
-            spans = (load.epoch, addressable(expected, load.epoch, readable));
+            spans = (load.epoch, addressable(expected, load.epoch));
         }
         let (address, end) = (load.address, load.address + u64::from(load.len));
         if !spans
@@ -128,23 +143,20 @@ fn check_loads(expected: &Trace, actual: &Trace, readable: &[Span]) -> Result<()
     Ok(())
 }
 
-/// What the accesses of one epoch and `readable` cover, with each gap of under a page closed.
-fn addressable(trace: &Trace, epoch: u32, readable: &[Span]) -> Vec<Span> {
+/// The ranges that the accesses of one epoch cover, with every gap closed that is under a page.
+fn addressable(trace: &Trace, epoch: u32) -> Vec<(u64, u64)> {
     let first = trace
         .accesses
         .partition_point(|access| access.epoch < epoch);
     let accesses = trace.accesses[first..]
         .iter()
         .take_while(|access| access.epoch == epoch);
-    let touched = accesses.filter(|access| !is_stack_address(access.address));
-    let touched = touched.map(|access| {
-        (
+    let mut spans: Vec<(u64, u64)> = Vec::new();
+    for access in accesses.filter(|access| !is_stack_address(access.address)) {
+        let (mut start, mut end) = (
             access.address,
             access.address.saturating_add(access.len.into()),
-        )
-    });
-    let mut spans: Vec<Span> = Vec::new();
-    for (mut start, mut end) in touched.chain(readable.iter().copied()) {
+        );
         spans.retain(|&(low, high)| {
             let apart = low.max(start).saturating_sub(high.min(end)) >= PAGE_SIZE;
             if !apart {

@@ -1,0 +1,187 @@
+//! A [`Module`] that optimises what it is given.
+
+#![expect(clippy::result_large_err, reason = "`ModuleError` is Cranelift's")]
+
+use crate::{CallEffects, Callee, Inference, Optimizer, Options, batch};
+use cranelift_codegen::Context;
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};
+use cranelift_codegen::isa::{TargetFrontendConfig, TargetIsa};
+use cranelift_module::{
+    DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations,
+    ModuleError, ModuleReloc, ModuleResult,
+};
+use std::ops::{Deref, DerefMut};
+
+/// Wraps a `JITModule`, an `ObjectModule` or any other [`Module`], and optimises each function as
+/// it is defined. It dereferences to the wrapped module.
+///
+/// It also infers the effects of each function whose linkage is final, which helps the callers
+/// that are defined later; [`Self::define_functions`] makes the order irrelevant. If you replace
+/// functions behind the module's back, declare [`CallEffects::UNKNOWN`] for them first, or choose
+/// [`Inference::Off`]. Nothing is ever assumed about a patchable call.
+///
+/// ```
+/// use clif_opt::OptimizingModule;
+/// use cranelift_jit::{JITBuilder, JITModule};
+///
+/// let builder = JITBuilder::new(cranelift_module::default_libcall_names())?;
+/// let mut module = OptimizingModule::new(JITModule::new(builder));
+/// // Declare and define functions as before.
+/// module.finalize_definitions()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct OptimizingModule<M> {
+    inner: M,
+    optimizer: Optimizer,
+    inference: Inference,
+}
+
+impl<M: Module> OptimizingModule<M> {
+    /// Wraps `inner`, with the default options.
+    pub fn new(inner: M) -> Self {
+        Self::with_options(inner, Options::default(), Inference::default())
+    }
+
+    /// Wraps `inner`.
+    pub fn with_options(inner: M, options: Options, inference: Inference) -> Self {
+        Self {
+            inner,
+            optimizer: Optimizer::new(options),
+            inference,
+        }
+    }
+
+    /// The wrapped module, for methods that consume it, such as `ObjectModule::finish`.
+    pub fn into_inner(self) -> M {
+        self.inner
+    }
+
+    /// The options for later definitions, for instance to promise something about one function.
+    pub fn options_mut(&mut self) -> &mut Options {
+        self.optimizer.options_mut()
+    }
+
+    /// Promises what calls to `id` may do, whether it is imported or defined here.
+    pub fn declare_effects(&mut self, id: FuncId, effects: CallEffects) {
+        self.optimizer.declare(name_of(id), effects);
+    }
+
+    /// What has been declared or inferred about calls to `id`.
+    pub fn effects_of(&self, id: FuncId) -> Option<&CallEffects> {
+        self.optimizer.effects_of(&name_of(id))
+    }
+
+    /// Defines several functions, callees first, so that each profits from the others' effects.
+    pub fn define_functions(&mut self, functions: &mut [(FuncId, Context)]) -> ModuleResult<()> {
+        let positions = batch::positions(functions.iter().map(|(id, _)| Some(name_of(*id))));
+        let order = batch::callees_first(functions, &positions, |(_, context)| &context.func);
+        for index in order {
+            let (id, context) = &mut functions[index];
+            self.define_function(*id, context)?;
+        }
+        Ok(())
+    }
+
+    fn optimize(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
+        let isa = self.inner.isa();
+        // The passes assume valid input, so a front end's mistakes must be reported first.
+        context.verify_if(isa)?;
+        self.optimizer.forget(&name_of(id));
+        let result = self.optimizer.run(&mut context.func, isa);
+        result.map_err(|error| ModuleError::Backend(error.into()))?;
+        // `Context::compile` verifies these against the function if they have been computed.
+        context.cfg.clear();
+        context.domtree.clear();
+        context.loop_analysis.clear();
+
+        if self.declarations().get_function_decl(id).linkage.is_final() {
+            (self.optimizer).learn(name_of(id), &context.func, isa, self.inference);
+        }
+        Ok(())
+    }
+}
+
+fn name_of(id: FuncId) -> Callee {
+    Callee::User(UserExternalName::new(0, id.as_u32()))
+}
+
+/// Passes methods on to the wrapped module. Provided methods are listed too, since it may
+/// override them.
+macro_rules! forward {
+    ($(fn $name:ident(&self $(, $arg:ident: $ty:ty)*) $(-> $result:ty)?;)*) => {$(
+        fn $name(&self $(, $arg: $ty)*) $(-> $result)? {
+            self.inner.$name($($arg),*)
+        }
+    )*};
+    ($(fn $name:ident(&mut self $(, $arg:ident: $ty:ty)*) -> $result:ty;)*) => {$(
+        fn $name(&mut self $(, $arg: $ty)*) -> $result {
+            self.inner.$name($($arg),*)
+        }
+    )*};
+}
+
+impl<M: Module> Module for OptimizingModule<M> {
+    fn define_function_with_control_plane(
+        &mut self,
+        id: FuncId,
+        context: &mut Context,
+        control: &mut ControlPlane,
+    ) -> ModuleResult<()> {
+        self.optimize(id, context)?;
+        let result = (self.inner).define_function_with_control_plane(id, context, control);
+        // Calls will not reach a body that the module refused.
+        result.inspect_err(|_| self.optimizer.forget(&name_of(id)))
+    }
+
+    fn define_function_bytes(
+        &mut self,
+        id: FuncId,
+        alignment: u64,
+        bytes: &[u8],
+        relocs: &[ModuleReloc],
+    ) -> ModuleResult<()> {
+        self.optimizer.forget(&name_of(id));
+        self.inner
+            .define_function_bytes(id, alignment, bytes, relocs)
+    }
+
+    forward! {
+        fn isa(&self) -> &dyn TargetIsa;
+        fn declarations(&self) -> &ModuleDeclarations;
+        fn get_name(&self, name: &str) -> Option<FuncOrDataId>;
+        fn target_config(&self) -> TargetFrontendConfig;
+        fn make_context(&self) -> Context;
+        fn clear_context(&self, context: &mut Context);
+        fn make_signature(&self) -> Signature;
+        fn clear_signature(&self, signature: &mut Signature);
+        fn declare_data_in_func(&self, id: DataId, func: &mut Function) -> GlobalValue;
+        fn declare_func_in_data(&self, id: FuncId, data: &mut DataDescription) -> FuncRef;
+        fn declare_data_in_data(&self, id: DataId, data: &mut DataDescription) -> GlobalValue;
+    }
+
+    forward! {
+        fn declare_function(&mut self, name: &str, linkage: Linkage, signature: &Signature)
+            -> ModuleResult<FuncId>;
+        fn declare_anonymous_function(&mut self, signature: &Signature) -> ModuleResult<FuncId>;
+        fn declare_data(&mut self, name: &str, linkage: Linkage, writable: bool, tls: bool)
+            -> ModuleResult<DataId>;
+        fn declare_anonymous_data(&mut self, writable: bool, tls: bool) -> ModuleResult<DataId>;
+        fn declare_func_in_func(&mut self, id: FuncId, func: &mut Function) -> FuncRef;
+        fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()>;
+    }
+}
+
+impl<M> Deref for OptimizingModule<M> {
+    type Target = M;
+
+    fn deref(&self) -> &M {
+        &self.inner
+    }
+}
+
+impl<M> DerefMut for OptimizingModule<M> {
+    fn deref_mut(&mut self) -> &mut M {
+        &mut self.inner
+    }
+}
