@@ -43,6 +43,7 @@ fn check(setup: Setup) {
         scripts.len(),
         seen.transforms,
     );
+    assert!(seen.transforms > 0, "the optimiser did not run");
     assert!(stopped.len() < scripts.len() / 10, "too little was tested");
 }
 
