@@ -1,6 +1,6 @@
 //! Functions with their inputs, and the judgement of an optimised version of them.
 
-use super::oracle::{self, Difference, Effects, Image, Input, Verdict};
+use super::oracle::{self, Difference, Effects, Fault, Image, Input, Verdict};
 use crate::Promises;
 use crate::text::catch_panic;
 use cranelift_codegen::Context;
@@ -160,7 +160,10 @@ impl<'a> Rewrite<'a> {
                     continue;
                 }
             }
-            if let Some(Verdict::Different(difference)) = finished.as_ref().map(compare)
+            // Cranelift takes whatever it has loaded to be writable, and drops a store of the same
+            // bytes wherever it sees that the addresses are equal.
+            if expected.last_fault() != Some(Fault::IdleStore)
+                && let Some(Verdict::Different(difference)) = finished.as_ref().map(compare)
                 && let Some(stock) = self.stock()
                 && let Verdict::Same = compare(&link(stock))
             {

@@ -3,7 +3,7 @@
 //! This covers Cranelift's back end, and keeps the oracle itself honest.
 
 use crate::testing::native::{self, Call, Outcome};
-use crate::testing::oracle::{Ending, HEAP, Input, Trace, is_stack_address};
+use crate::testing::oracle::{Ending, Fault, HEAP, Input, Trace, is_stack_address};
 use crate::testing::pages::Pages;
 use crate::testing::program::Program;
 use crate::testing::target::TargetChoice;
@@ -43,7 +43,9 @@ pub fn on_hardware(program: &Program, optimised: &Function, fuel: u64) -> Result
     let runs: Vec<_> = runs
         .filter(|(input, trace)| {
             let ends = matches!(trace.ending, Ending::Return(_) | Ending::Trap(..));
-            ends && input.signal.is_none() && image.undefined_behaviour(trace, input).is_none()
+            ends && trace.last_fault() != Some(Fault::IdleStore)
+                && input.signal.is_none()
+                && image.undefined_behaviour(trace, input).is_none()
         })
         .collect();
 

@@ -166,7 +166,11 @@ impl Trial {
             program: program.clone(),
             ..self.clone()
         };
-        self.program = shrink::shrink(self.program.clone(), |program| still_fails(&with(program)));
+        self.program = shrink::shrink(self.program.clone(), |program| {
+            let is_signalled = program.inputs.iter().any(|input| input.signal.is_some());
+            (!is_signalled || generator::polls_are_intact(&program.functions[0]))
+                && still_fails(&with(program))
+        });
         for index in (0..self.passes.len()).rev() {
             let mut shorter = self.clone();
             shorter.passes.remove(index);

@@ -1,10 +1,10 @@
 //! Control flow other than counted loops.
 
 use super::builder::Builder;
-use super::layout::{Area, Param, header};
+use super::layout::{Area, Param};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{Block, InstBuilder, JumpTableData, TrapCode, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, JumpTableData, Value};
 
 impl Builder<'_, '_> {
     /// Runs `action` if `condition` holds.
@@ -167,21 +167,5 @@ impl Builder<'_, '_> {
                 });
             }
         });
-    }
-
-    /// Tests the signal in a way that the optimiser promises to recognise.
-    pub fn poll(&mut self) {
-        let address = self.header_address(Area::Signal, header::SIGNAL);
-        let signal = self.load_at(I32, address);
-        let raised = self.b.ins().icmp_imm_s(IntCC::NotEqual, signal, 0);
-        match self.dice.index(5) {
-            0 => _ = self.b.ins().trapnz(raised, TrapCode::unwrap_user(5)),
-            1 | 2 => self.when(raised, true, Self::call),
-            _ => {
-                let (stay, this) = (self.b.create_block(), self.loops[self.loops.len() - 1]);
-                self.b.ins().brif(raised, this.exit, &[], stay, &[]);
-                self.enter(stay);
-            }
-        }
     }
 }

@@ -15,9 +15,12 @@ mod inputs;
 mod layout;
 mod loops;
 mod places;
+mod polls;
 mod slots;
 mod statements;
 mod style;
+
+pub use polls::polls_are_intact;
 
 use super::dice::Dice;
 use super::program::Program;

@@ -2,14 +2,14 @@
 
 use super::bytes;
 use super::machine::{Machine, Step};
-use super::trace::{Access, AccessKind, Ending, ObserverKind};
+use super::trace::{Access, AccessKind, Ending, Fault, ObserverKind};
 use crate::CallEffects;
 use cranelift_codegen::ir::{
     AtomicRmwOp, InstructionData, MemFlagsData, Opcode, Type, Value, types,
 };
 
 /// The type in memory of an extending load or a truncating store, and whether it is signed.
-fn narrow_type(opcode: Opcode) -> Option<(Type, bool)> {
+pub fn narrow_type(opcode: Opcode) -> Option<(Type, bool)> {
     use Opcode::*;
     let ty = match opcode {
         Uload8 | Sload8 | Istore8 => types::I8,
@@ -105,7 +105,7 @@ impl Machine<'_> {
     pub fn read(&mut self, address: u64, ty: Type, flags: MemFlagsData) -> Step<u128> {
         self.check_alignment(address, ty, flags)?;
         let Some(mut bits) = self.memory.read(address, ty.bytes() as usize) else {
-            return Err(self.fault(address, ty, flags));
+            return Err(self.fault(Fault::Load, address, ty, flags));
         };
         if let Some(signal) = self.signal.filter(|signal| signal.address == address) {
             self.signal_loads += 1;
@@ -123,7 +123,13 @@ impl Machine<'_> {
         self.check_alignment(address, ty, flags)?;
         let bits = bytes::reorder(bits, ty, flags) & u128::MAX >> (128 - ty.bits());
         let Some(shared) = self.memory.write(address, ty.bytes() as usize, bits) else {
-            return Err(self.fault(address, ty, flags));
+            let is_idle = self.memory.read(address, ty.bytes() as usize) == Some(bits);
+            let fault = if is_idle {
+                Fault::IdleStore
+            } else {
+                Fault::Store
+            };
+            return Err(self.fault(fault, address, ty, flags));
         };
         self.record(address, ty, AccessKind::Store { shared }, bits, flags);
         Ok(())
@@ -136,8 +142,8 @@ impl Machine<'_> {
         }
     }
 
-    fn fault(&mut self, address: u64, ty: Type, flags: MemFlagsData) -> Ending {
-        self.record(address, ty, AccessKind::Fault, 0, flags);
+    fn fault(&mut self, fault: Fault, address: u64, ty: Type, flags: MemFlagsData) -> Ending {
+        self.record(address, ty, AccessKind::Fault(fault), 0, flags);
         match flags.trap_code() {
             Some(code) => self.trap(code),
             None => self.undefined(&format!("faults at {address:#x}")),

@@ -120,7 +120,7 @@ impl<'a> Image<'a> {
 
     /// How `trace`, which this image left on `input`, broke a rule of CLIF or a promise, if it did.
     pub fn undefined_behaviour(&self, trace: &Trace, input: &Input) -> Option<String> {
-        undefined::check(self.functions[input.entry], trace, input, self.promises).err()
+        undefined::check(&self.functions, trace, input, self.promises).err()
     }
 
     pub(super) fn promises(&self) -> &'a Promises {

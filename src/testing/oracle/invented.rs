@@ -1,8 +1,9 @@
 //! Compares the accesses themselves, which a second thread or a device could notice.
 
+use super::Difference;
 use super::memory::is_stack_address;
 use super::trace::{Access, AccessKind, Ending, Trace};
-use super::{Difference, Input, bytes};
+use super::vouched::Span;
 use crate::Promises;
 use rustc_hash::FxHashSet;
 
@@ -12,7 +13,7 @@ const PAGE_SIZE: u64 = 4096;
 pub fn compare(
     expected: &Trace,
     actual: &Trace,
-    input: &Input,
+    readable: &[Span],
     promises: &Promises,
 ) -> Result<(), Difference> {
     match expected.ending {
@@ -30,7 +31,7 @@ pub fn compare(
     }
     compare_volatile(expected, actual, promises)?;
     check_stores(expected, actual, promises)?;
-    check_loads(expected, actual, input, promises)
+    check_loads(expected, actual, readable)
 }
 
 fn compare_volatile(
@@ -96,24 +97,9 @@ fn check_stores(expected: &Trace, actual: &Trace, promises: &Promises) -> Result
     Ok(())
 }
 
-/// Between two calls or barriers, the subject loads only from the pages that the reference touches
-/// there, and within them not beyond the first and last byte that it touches.
-fn check_loads(
-    expected: &Trace,
-    actual: &Trace,
-    input: &Input,
-    promises: &Promises,
-) -> Result<(), Difference> {
-    let is_promised = |load: &Access| {
-        input
-            .args
-            .iter()
-            .zip(&promises.params)
-            .any(|(arg, promise)| {
-                let offset = load.address.wrapping_sub(bytes::bits(arg) as u64);
-                offset.saturating_add(load.len.into()) <= promise.dereferenceable.into()
-            })
-    };
+/// Between two calls or barriers, the subject loads only what is `readable` or what the reference
+/// touches there, or what lies between such bytes.
+fn check_loads(expected: &Trace, actual: &Trace, readable: &[Span]) -> Result<(), Difference> {
     let mut spans = (u32::MAX, Vec::new());
     for load in &actual.accesses {
         if !matches!(
@@ -124,12 +110,11 @@ fn check_loads(
             }
         ) || is_stack_address(load.address)
             || actual.activations[load.activation as usize].quiet
-            || is_promised(load)
         {
             continue;
         }
         if spans.0 != load.epoch {
-            spans = (load.epoch, addressable(expected, load.epoch));
+            spans = (load.epoch, addressable(expected, load.epoch, readable));
         }
         let (address, end) = (load.address, load.address + u64::from(load.len));
         if !spans
@@ -143,20 +128,23 @@ fn check_loads(
     Ok(())
 }
 
-/// The ranges that the accesses of one epoch cover, with every gap closed that is under a page.
-fn addressable(trace: &Trace, epoch: u32) -> Vec<(u64, u64)> {
+/// What the accesses of one epoch and `readable` cover, with each gap of under a page closed.
+fn addressable(trace: &Trace, epoch: u32, readable: &[Span]) -> Vec<Span> {
     let first = trace
         .accesses
         .partition_point(|access| access.epoch < epoch);
     let accesses = trace.accesses[first..]
         .iter()
         .take_while(|access| access.epoch == epoch);
-    let mut spans: Vec<(u64, u64)> = Vec::new();
-    for access in accesses.filter(|access| !is_stack_address(access.address)) {
-        let (mut start, mut end) = (
+    let touched = accesses.filter(|access| !is_stack_address(access.address));
+    let touched = touched.map(|access| {
+        (
             access.address,
             access.address.saturating_add(access.len.into()),
-        );
+        )
+    });
+    let mut spans: Vec<Span> = Vec::new();
+    for (mut start, mut end) in touched.chain(readable.iter().copied()) {
         spans.retain(|&(low, high)| {
             let apart = low.max(start).saturating_sub(high.min(end)) >= PAGE_SIZE;
             if !apart {

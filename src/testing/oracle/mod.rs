@@ -25,6 +25,7 @@ mod observed;
 mod registers;
 mod trace;
 mod undefined;
+mod vouched;
 
 #[cfg(test)]
 mod tests;
@@ -33,7 +34,7 @@ pub use difference::Difference;
 pub use image::{Effects, Image};
 pub use input::{HEAP, Input, PAGE, READ_ONLY, Signal, UNMAPPED};
 pub use memory::is_stack_address;
-pub use trace::{Ending, Event, Trace};
+pub use trace::{Ending, Event, Fault, Trace};
 
 /// What one input shows.
 #[derive(Clone, Debug)]
@@ -71,13 +72,28 @@ pub fn compare(reference: &Image, expected: &Trace, subject: &Image, input: &Inp
 
 fn judge(reference: &Image, expected: &Trace, actual: &Trace, input: &Input) -> Verdict {
     let promises = reference.promises();
-    let observed = observed::compare(expected, actual, promises);
-    match observed.and_then(|()| invented::compare(expected, actual, input, promises)) {
-        Ok(()) => Verdict::Same,
-        // Most runs agree, so the costly search for undefined behaviour waits until one does not.
-        Err(difference) => match reference.undefined_behaviour(expected, input) {
-            Some(why) => Verdict::Unknown(why),
-            None => Verdict::Different(difference),
-        },
+    let compare = |readable: &[_]| {
+        observed::compare(expected, actual, promises)?;
+        invented::compare(expected, actual, readable, promises)
+    };
+    // Most runs agree, so the costly searches for an excuse wait until one does not.
+    let mut readable = vouched::by_promises(input, promises);
+    if compare(&readable).is_ok() {
+        return Verdict::Same;
+    }
+    let movable = vouched::by_movable_loads(&reference.functions, input);
+    readable.extend(movable.iter().flatten());
+    let Err(difference) = compare(&readable) else {
+        return Verdict::Same;
+    };
+    let may_be_speculation = matches!(difference, Difference::InventedLoad { .. })
+        || matches!(actual.last_fault(), Some(Fault::Load))
+            && matches!(actual.ending, Ending::Undefined(_));
+    match reference.undefined_behaviour(expected, input) {
+        Some(why) => Verdict::Unknown(why),
+        None if may_be_speculation && movable.contains(&None) => {
+            Verdict::Unknown("a `can_move` load may have a bad address".to_owned())
+        }
+        None => Verdict::Different(difference),
     }
 }

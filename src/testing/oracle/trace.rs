@@ -32,6 +32,14 @@ impl Trace {
         &self.memory[0].bytes
     }
 
+    /// The access that ended the run, if one did.
+    pub fn last_fault(&self) -> Option<Fault> {
+        match self.accesses.last()?.kind {
+            AccessKind::Fault(fault) => Some(fault),
+            _ => None,
+        }
+    }
+
     /// The address and size of each load from the heap, in order.
     pub fn heap_loads(&self) -> impl DoubleEndedIterator<Item = (u64, u8)> {
         let loads = self.accesses.iter().filter(|access| {
@@ -40,6 +48,17 @@ impl Trace {
         });
         loads.map(|load| (load.address, load.len))
     }
+}
+
+/// An access to memory that does not allow it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// A load.
+    Load,
+    /// A store of new bytes.
+    Store,
+    /// A store of the bytes that read-only memory already holds.
+    IdleStore,
 }
 
 /// How a run ended. Floats are equal if their bits are.
@@ -166,7 +185,7 @@ pub(super) struct Access {
 pub(super) enum AccessKind {
     Load { readonly: bool, can_move: bool },
     Store { shared: bool },
-    Fault,
+    Fault(Fault),
 }
 
 impl Access {

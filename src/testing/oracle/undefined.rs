@@ -3,7 +3,7 @@
 
 use super::memory::{frame_address, is_stack_address};
 use super::trace::{Access, AccessKind, Ending, Trace};
-use super::{HEAP, Input, UNMAPPED, bytes};
+use super::{HEAP, Input, UNMAPPED, vouched};
 use crate::Promises;
 use cranelift_codegen::ir::{Function, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -18,7 +18,7 @@ struct History<'a> {
 }
 
 pub fn check(
-    func: &Function,
+    functions: &[&Function],
     trace: &Trace,
     input: &Input,
     promises: &Promises,
@@ -26,12 +26,16 @@ pub fn check(
     if let Ending::Undefined(why) | Ending::Unsupported(why) = &trace.ending {
         return Err(why.clone());
     }
-    for (position, (arg, promise)) in input.args.iter().zip(&promises.params).enumerate() {
-        if promise.no_alias && is_aliased(trace, &derived_from(func, position)) {
+    for (position, promise) in promises.params.iter().enumerate().take(input.args.len()) {
+        if promise.no_alias && is_aliased(trace, &derived_from(functions[input.entry], position)) {
             return Err(format!("parameter {position} has an alias"));
         }
-        let (start, len) = (bytes::bits(arg), u128::from(promise.dereferenceable));
-        if len > 0 && (start < HEAP.into() || start.saturating_add(len) > UNMAPPED.into()) {
+    }
+    let movable = vouched::by_movable_loads(functions, input)
+        .into_iter()
+        .flatten();
+    for (start, end) in movable.chain(vouched::by_promises(input, promises)) {
+        if start < HEAP || end > UNMAPPED {
             return Err(format!("{start:#x} is not dereferenceable"));
         }
     }
@@ -114,7 +118,7 @@ fn is_aliased(trace: &Trace, derived: &FxHashSet<Value>) -> bool {
 
 impl<'a> History<'a> {
     fn add(&mut self, access: &'a Access, is_slot: bool, live: &[u32]) -> Result<(), &'static str> {
-        if access.kind == AccessKind::Fault {
+        if let AccessKind::Fault(_) = access.kind {
             return Ok(());
         }
         self.region = self.region.or(access.region);

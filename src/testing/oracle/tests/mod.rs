@@ -345,3 +345,25 @@ fn symbols_are_told_apart_by_name() {
     expect("same", &store("gv0", 8), &store("gv1", 0));
     expect("at `return 1`", &store("gv0", 8), &store("gv2", 8));
 }
+
+#[test]
+fn a_movable_load_vouches_for_its_bytes_without_running() {
+    let skipped = |address: &str| {
+        format!(
+            "brif v3, block1, block2 / block1: / v6 = load.i64 notrap can_move {address} / return v6 / block2: / return v1"
+        )
+    };
+    let hoisted = |address: &str| format!("v5 = load.i64 notrap {address} / return v1");
+    expect("same", &skipped("v0+8"), &hoisted("v0+8"));
+    expect("invented load", &skipped("v0+8"), &hoisted("v0+9"));
+    expect(
+        "unknown: 0x0 is not dereferenceable",
+        &skipped("v3"),
+        &hoisted("v3"),
+    );
+    expect(
+        "unknown: a `can_move` load",
+        &format!("v7 = ishl v3, v1 / {}", skipped("v7")),
+        &hoisted("v3"),
+    );
+}
