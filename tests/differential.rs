@@ -2,13 +2,15 @@
 
 #![cfg(feature = "testing")]
 
+use clif_opt::Promises;
 use clif_opt::testing::dice::{Dice, seeded_bytes};
-use clif_opt::testing::fuzz::{Plan, assert_equivalent, assert_parsers_cope};
+use clif_opt::testing::fuzz::{Plan, Trial, assert_equivalent, assert_parsers_cope};
 use clif_opt::testing::generator::generate;
 use clif_opt::testing::oracle::Ending;
 use clif_opt::testing::program::Program;
+use clif_opt::testing::script;
 use clif_opt::testing::shrink::shrink;
-use clif_opt::text::Header;
+use clif_opt::text::{Header, SourceFile};
 use cranelift_codegen::ir::{Function, Inst, Opcode};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::verify_function;
@@ -75,6 +77,42 @@ fn generated_programs_are_valid_and_nearly_always_defined() {
         returns * 2 > runs && traps * 10 > runs,
         "{returns} returns and {traps} traps in {runs}"
     );
+}
+
+#[test]
+fn a_printed_trial_reads_back() {
+    let plan = Plan::default_pipeline();
+    for seed in 0..100 {
+        let trial = Trial::draw(&mut Dice::new(&seeded_bytes(seed)), &plan);
+        let (program, text) = (&trial.program, trial.filetest());
+        let file = SourceFile::parse("trial.clif", &text).unwrap();
+        let declarations = file.declarations(&Promises::default()).unwrap();
+        assert_eq!(declarations.promises[0].unshared, program.promises.unshared);
+        for (callee, effects) in program
+            .effects
+            .iter()
+            .filter(|(_, effects)| !effects.inferred)
+        {
+            assert_eq!(declarations.effects[callee], *effects);
+        }
+        let read = Program {
+            functions: file.funcs().into_iter().cloned().collect(),
+            ..program.clone()
+        };
+        let cases = script::parse(&file).unwrap();
+        assert_eq!(cases.len(), program.inputs.len());
+        for (case, input) in cases.iter().zip(&program.inputs) {
+            let (before, after) = (
+                program.link().run(input, FUEL),
+                read.link().run(&case.input, FUEL),
+            );
+            assert_eq!(
+                (before.steps, before.heap()),
+                (after.steps, after.heap()),
+                "{text}"
+            );
+        }
+    }
 }
 
 /// A wrong pass: it lets each store overtake a check that comes straight before it.

@@ -1,6 +1,6 @@
 //! Puts the functions of a file through the oracle.
 
-use super::oracle::{Effects, Ending, Image, Input};
+use super::oracle::{Ending, Image, Input};
 use super::program::{Evidence, Failure, Rewrite};
 use super::script::{self, Case};
 use super::{explore, run_lines};
@@ -39,7 +39,8 @@ pub fn check(
     let cases = cases(file)?;
     let mut optimised = file.clone();
     optimised.optimize(isa, options)?;
-    let effects = Effects::default();
+    let effects = optimised.effects(isa, options)?;
+    let declarations = file.declarations(&options.promises)?;
     let [original, optimised] = [file, &optimised]
         .map(|file| -> Vec<Function> { file.funcs().into_iter().cloned().collect() });
     let rewrite =
@@ -47,7 +48,7 @@ pub fn check(
 
     let mut findings = Vec::new();
     for (entry, function) in file.functions.iter().enumerate() {
-        let promises = &options.promises;
+        let promises = &declarations.promises[entry];
         let image = Image::link(&original, &effects, promises);
         let mut finding = Finding::default();
         let name = &function.func.name;

@@ -39,6 +39,19 @@ pub enum Failure {
     },
 }
 
+impl Failure {
+    /// The failure in one line, without the function that a verifier prints.
+    pub fn summary(&self) -> String {
+        let text = self.to_string();
+        let headline = text.lines().next().unwrap_or_default();
+        let headline = headline
+            .split_once(" function %")
+            .map_or(headline, |(start, _)| start);
+        let cause = text.lines().find_map(|line| line.strip_prefix("; error:"));
+        [headline, cause.unwrap_or_default()].concat()
+    }
+}
+
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

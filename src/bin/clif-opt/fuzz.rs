@@ -80,7 +80,7 @@ pub fn run(args: &Args) -> Result<()> {
                 passed += 1;
             }
             Err(failure) => {
-                bar.suspend(|| output::note(&format!("FAIL seed {seed}: {failure}\n")));
+                bar.suspend(|| output::note(&format!("FAIL seed {seed}: {}\n", failure.summary())));
                 let path = args
                     .save
                     .as_ref()

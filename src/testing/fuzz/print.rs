@@ -11,6 +11,7 @@ pub fn program_text(program: &Program) -> String {
     for (index, func) in program.functions.iter().enumerate() {
         let (keyword, words) = match program.effects.get(&Callee::defined_by(func)) {
             _ if index == 0 => ("promise", promise_words(&program.promises)),
+            Some(effects) if effects.inferred => ("effects", Vec::new()),
             // Without a declaration, the effects would be inferred.
             effects => (
                 "effects",

@@ -1,10 +1,10 @@
 //! Feeds near-valid text to each syntax that this crate parses itself.
 
-use crate::Pipeline;
 use crate::testing::dice::Dice;
 use crate::testing::program::Program;
 use crate::testing::{run_lines, script};
 use crate::text::SourceFile;
+use crate::{Pipeline, Promises};
 
 const HEADER: &[&str] = &["test ", "set ", "target ", "; promise: ", "feature "];
 const PREAMBLE: &[&str] = &["; promise: ", "; effects: "];
@@ -51,6 +51,7 @@ pub fn assert_parsers_cope(bytes: &[u8]) {
         return;
     };
     drop(run_lines::parse(&file));
+    drop(file.declarations(&Promises::default()));
     let program = Program {
         functions: file.funcs().into_iter().cloned().collect(),
         ..Program::default()

@@ -5,9 +5,9 @@ use crate::testing::dice::Dice;
 use crate::testing::program::{Evidence, Failure, Program};
 use crate::testing::{generator, shrink};
 use crate::text::{Header, Target, catch_panic, remark_text};
-use crate::{Optimizer, Options, Pass, Remark};
+use crate::{Callee, Inference, Optimizer, Options, Pass, Remark};
 use cranelift_codegen::ir::Function;
-use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use std::fmt::Write;
 use std::mem::discriminant;
 use std::slice;
@@ -101,8 +101,16 @@ impl Trial {
             Some(list) => list.split(',').map(String::from).collect(),
             None => random.map(|&name| name.to_owned()).collect(),
         };
+        let mut program = generator::generate(dice);
+        // Edits could make a declaration false, or a poll an ordinary load.
+        if program.effects.is_empty() && !is_signalled(&program) && dice.chance(15) {
+            program = shrink::perturb(program, dice);
+        }
+        if dice.chance(30) {
+            infer_effects(&mut program, &*machine.isa);
+        }
         Self {
-            program: generator::generate(dice),
+            program,
             passes,
             machine,
             verify: plan.verify,
@@ -167,8 +175,7 @@ impl Trial {
             ..self.clone()
         };
         self.program = shrink::shrink(self.program.clone(), |program| {
-            let is_signalled = program.inputs.iter().any(|input| input.signal.is_some());
-            (!is_signalled || generator::polls_are_intact(&program.functions[0]))
+            (!is_signalled(program) || generator::polls_are_intact(&program.functions[0]))
                 && still_fails(&with(program))
         });
         for index in (0..self.passes.len()).rev() {
@@ -179,11 +186,7 @@ impl Trial {
             }
         }
 
-        let mut text: String = failure
-            .to_string()
-            .lines()
-            .map(|line| format!("; {line}\n"))
-            .collect();
+        let mut text = format!("; {}\n", failure.summary());
         if let Some(culprit) = self.first_bad_transform() {
             _ = writeln!(text, "; {culprit}");
         }
@@ -225,6 +228,24 @@ impl Trial {
         );
         text + &program_text(&self.program)
     }
+}
+
+fn is_signalled(program: &Program) -> bool {
+    program.inputs.iter().any(|input| input.signal.is_some())
+}
+
+/// Replaces the declared effects of the callees with inferred ones.
+fn infer_effects(program: &mut Program, isa: &dyn TargetIsa) {
+    let mut optimizer = Optimizer::new(Options::default());
+    for callee in &program.functions[1..] {
+        optimizer.learn(
+            Callee::defined_by(callee),
+            callee,
+            isa,
+            Inference::default(),
+        );
+    }
+    program.effects = optimizer.callees().clone();
 }
 
 /// Whether shrinking may go from one failure to the other without losing sight of the bug.

@@ -117,6 +117,21 @@ impl Builder<'_, '_> {
         self.enter(stay);
     }
 
+    /// Seldom goes to `exit`, for a reason that no trip changes.
+    pub fn leave_if_invariant(&mut self, exit: Block) {
+        let (stay, limit) = (self.b.create_block(), self.constant(I32, 2, 4));
+        self.branch(
+            (
+                IntCC::SignedGreaterThanOrEqual,
+                self.param(Param::Mode),
+                limit,
+            ),
+            exit,
+            stay,
+        );
+        self.enter(stay);
+    }
+
     fn spin(&mut self) {
         let cycle = self.b.create_block();
         self.b.ins().jump(cycle, &[]);

@@ -66,6 +66,9 @@ impl Builder<'_, '_> {
         }
         self.b.switch_to_block(top);
         self.loops.push(this);
+        if self.dice.chance(5) {
+            self.leave_if_invariant(this.exit);
+        }
         if self.style.polls && self.dice.chance(70) {
             self.poll();
         }

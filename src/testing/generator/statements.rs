@@ -2,6 +2,7 @@
 
 use super::builder::Builder;
 use super::layout::{Area, MAX_NEST, Param, header};
+use super::places::{Base, Place};
 use crate::testing::dice::Dice;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{AtomicRmwOp, DebugTag, InstBuilder, Opcode};
@@ -16,6 +17,7 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (20, 5, |builder| builder.write_invariant()),
     (20, 4, |builder| builder.overwrite()),
     (30, 6, |builder| builder.update_if()),
+    (12, 8, |builder| builder.refill()),
     (15, 4, |builder| builder.select()),
     (35, 6, |builder| builder.check()),
     (40, 6, |builder| builder.if_else()),
@@ -86,6 +88,23 @@ impl Builder<'_, '_> {
         let condition = self.condition();
         let action = self.dice.pick(&[Self::update, Self::update, Self::write]);
         self.when(condition, false, action);
+    }
+
+    /// A branch on a cell that one of its arms writes, as in lazy initialisation.
+    fn refill(&mut self) {
+        let cell = Place {
+            base: Base::Cells,
+            offset: self.dice.pick(&[32, 40, 48]),
+            ty: I64,
+            index: None,
+        };
+        let (state, mask) = (self.load(&cell), self.dice.range(1, 3));
+        let is_empty = self.b.ins().band_imm_u(state, mask);
+        self.when(is_empty, false, |builder| {
+            builder.statements(0, 1);
+            let state = builder.integer(I64);
+            builder.store(&cell, state);
+        });
     }
 
     /// Two stores to one place, and perhaps something between that sees the first.

@@ -5,15 +5,16 @@ use cranelift_codegen::ir::{Function, StackSlot};
 use std::rc::Rc;
 
 /// A slot's address depends on its number and call depth alone, so that it stays put when the
-/// optimiser shrinks other slots, and an overrun reaches no neighbour.
-const STACK: u64 = 1 << 60;
-const DEPTH_SHIFT: u32 = 48;
-const SLOT_SHIFT: u32 = 28;
+/// optimiser shrinks other slots, and an overrun reaches no neighbour. A slot escapes when its
+/// address turns up in the heap, so the base is a number that data does not hit by chance.
+const STACK: u64 = 0x3c9d_6b5a_7100_0000;
+const DEPTH_SHIFT: u32 = 44;
+const SLOT_SHIFT: u32 = 24;
 
 /// The deepest call stack that has addresses.
-pub const MAX_DEPTH: usize = 1 << (STACK.trailing_zeros() - DEPTH_SHIFT);
+pub const MAX_DEPTH: usize = 4096;
 /// The size of the largest frame that has addresses.
-pub const MAX_FRAME: u64 = 1 << (SLOT_SHIFT - 4);
+pub const MAX_FRAME: u64 = 1 << (SLOT_SHIFT - 1);
 
 /// Each global symbol is a zeroed page, far from the next.
 const SYMBOLS: u64 = 1 << 40;
@@ -25,7 +26,7 @@ const UNINITIALISED: u8 = 0xa5;
 
 /// Where `slot` lies in the frame at `depth`.
 pub fn slot_address(depth: usize, slot: StackSlot) -> u64 {
-    frame_address(depth) | u64::from(slot.as_u32()) << SLOT_SHIFT
+    frame_address(depth) + (u64::from(slot.as_u32()) << SLOT_SHIFT)
 }
 
 /// Where the symbol with this number lies.
@@ -40,7 +41,7 @@ pub fn frame_address(depth: usize) -> u64 {
 
 /// Whether the oracle could have given a stack slot this address.
 pub fn is_stack_address(address: u64) -> bool {
-    address >> STACK.trailing_zeros() == 1
+    (STACK..frame_address(MAX_DEPTH)).contains(&address)
 }
 
 /// A page of the heap, a symbol or a slot.
@@ -104,7 +105,7 @@ impl Memory {
             let first = self
                 .frames
                 .get(((address - STACK) >> DEPTH_SHIFT) as usize)?;
-            first + ((address % (1 << DEPTH_SHIFT)) >> SLOT_SHIFT) as usize
+            first + (((address - STACK) % (1 << DEPTH_SHIFT)) >> SLOT_SHIFT) as usize
         } else if address >= SYMBOLS {
             HEAP_PAGES + ((address - SYMBOLS) >> SYMBOL_SHIFT) as usize
         } else {

@@ -5,9 +5,11 @@
 
 mod edits;
 
+use super::dice::Dice;
 use super::program::Program;
 use crate::text::catch_panic;
 use crate::{Callee, Regions};
+use cranelift_codegen::ir::Inst;
 use cranelift_codegen::settings::{self, Flags};
 use cranelift_codegen::verify_function;
 
@@ -19,11 +21,7 @@ struct Shrinker<F> {
 
 /// Shrinks the first function of `program`, and what surrounds it, for as long as it `fails`.
 pub fn shrink(program: Program, fails: impl FnMut(&Program) -> bool) -> Program {
-    let mut shrinker = Shrinker {
-        best: program,
-        fails,
-        flags: Flags::new(settings::builder()),
-    };
+    let mut shrinker = Shrinker::new(program, fails);
     shrinker.shrink_surroundings();
     while shrinker.shrink_function() {}
     shrinker.shrink_surroundings();
@@ -31,7 +29,35 @@ pub fn shrink(program: Program, fails: impl FnMut(&Program) -> bool) -> Program 
     shrinker.best
 }
 
+/// Makes a few of the edits that shrinking does, at random. That gives shapes that no front end
+/// would emit, such as constant branches and loops that never come round.
+pub fn perturb(program: Program, dice: &mut Dice) -> Program {
+    let mut shrinker = Shrinker::new(program, |_: &Program| true);
+    for _ in 0..dice.range(1, 8) {
+        let (inst, edit) = (dice.pick(&shrinker.insts()), dice.pick(&edits::ALL));
+        let choice = dice.index(edits::choices(&shrinker.best.functions[0], inst));
+        shrinker.attempt_if(|program| edit(&mut program.functions[0], inst, choice));
+    }
+    shrinker.best
+}
+
 impl<F: FnMut(&Program) -> bool> Shrinker<F> {
+    fn new(best: Program, fails: F) -> Self {
+        Self {
+            best,
+            fails,
+            flags: Flags::new(settings::builder()),
+        }
+    }
+
+    fn insts(&self) -> Vec<Inst> {
+        let layout = &self.best.functions[0].layout;
+        layout
+            .blocks()
+            .flat_map(|block| layout.block_insts(block))
+            .collect()
+    }
+
     /// Keeps `edit` if it applies, and leaves a valid program that fails.
     fn attempt_if(&mut self, edit: impl FnOnce(&mut Program) -> bool) -> bool {
         let mut candidate = self.best.clone();
@@ -56,12 +82,7 @@ impl<F: FnMut(&Program) -> bool> Shrinker<F> {
     fn shrink_function(&mut self) -> bool {
         let mut progress = false;
         for edit in edits::ALL {
-            let layout = &self.best.functions[0].layout;
-            let insts: Vec<_> = layout
-                .blocks()
-                .flat_map(|block| layout.block_insts(block))
-                .collect();
-            for &inst in insts.iter().rev() {
+            for inst in self.insts().into_iter().rev() {
                 let mut choice = 0;
                 while choice < edits::choices(&self.best.functions[0], inst) {
                     let kept =
@@ -93,7 +114,9 @@ impl<F: FnMut(&Program) -> bool> Shrinker<F> {
         for index in (1..self.best.functions.len()).rev() {
             let name = Callee::defined_by(&self.best.functions[index]);
             self.attempt(|program| _ = program.effects.remove(&name));
-            self.attempt(|program| _ = program.functions.remove(index));
+            if !self.best.effects.contains_key(&name) {
+                self.attempt(|program| _ = program.functions.remove(index));
+            }
         }
     }
 }
