@@ -1,7 +1,7 @@
 //! Where a file meets the optimiser. Every subcommand and filetest goes through here.
 
 use super::{Error, SourceFile, catch_panic};
-use crate::{CallEffects, Callee, Definition, Optimizer, Options, Report};
+use crate::{CallEffects, Callee, Context, Definition, Optimizer, Options, Report};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use rustc_hash::FxHashMap;
@@ -24,6 +24,18 @@ impl SourceFile {
     pub fn annotate(&self, isa: &dyn TargetIsa, options: &Options) -> Result<Vec<String>, Error> {
         let annotate = |optimizer: &mut Optimizer, func: &mut _| Ok(optimizer.annotate(func, isa));
         (self.clone()).visit_bottom_up(&mut Optimizer::new(options.clone()), isa, annotate)
+    }
+
+    /// Puts `query` to the analyses of each function as it stands, through [`Optimizer::analyze`].
+    pub fn inspect<T>(
+        &self,
+        isa: &dyn TargetIsa,
+        options: &Options,
+        query: impl Fn(&mut Context) -> T,
+    ) -> Result<Vec<T>, Error> {
+        let analyze =
+            |optimizer: &mut Optimizer, func: &mut _| Ok(optimizer.analyze(func, isa, &query));
+        (self.clone()).visit_bottom_up(&mut Optimizer::new(options.clone()), isa, analyze)
     }
 
     /// The effects that are declared, or can be inferred from the functions as they are now. After

@@ -3,6 +3,7 @@
 #![cfg(feature = "cli")]
 
 mod bench;
+mod explain;
 mod filetests;
 mod input;
 mod output;

@@ -4,7 +4,9 @@ mod bench;
 mod check;
 mod common;
 mod compile;
+mod explain;
 mod fuzz;
+mod graph;
 mod memssa;
 mod opt;
 mod output;
@@ -22,6 +24,7 @@ use std::{env, panic};
 #[command(name = "clif-opt", version, after_help = common::pass_list())]
 enum Command {
     Opt(opt::Args),
+    Explain(explain::Args),
     Memssa(memssa::Args),
     Run(run::Args),
     Compile(compile::Args),
@@ -34,6 +37,7 @@ enum Command {
 fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Opt(args) => opt::run(&args),
+        Command::Explain(args) => explain::run(&args),
         Command::Memssa(args) => memssa::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Compile(args) => compile::run(&args),

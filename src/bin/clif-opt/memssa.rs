@@ -1,6 +1,7 @@
 //! `clif-opt memssa`.
 
 use crate::common::Settings;
+use crate::graph::{Graph, dot};
 use crate::output;
 use anyhow::Result;
 use clif_opt::text::SourceFile;
@@ -11,6 +12,10 @@ use std::path::PathBuf;
 pub struct Args {
     /// A .clif file, or `-` for standard input
     file: PathBuf,
+
+    /// Print the control-flow graph with its MemorySSA edges, for Graphviz
+    #[arg(long)]
+    dot: bool,
 
     /// Optimise first, instead of showing the functions as they are written
     #[arg(long)]
@@ -31,6 +36,13 @@ pub fn run(args: &Args) -> Result<()> {
     if args.optimized {
         file.optimize(&*isa, &options)?;
     }
-    let functions = file.annotate(&*isa, &options)?;
-    output::write(args.output.as_deref(), functions.join("\n"))
+    let mut text = String::new();
+    if args.dot {
+        for graph in file.inspect(&*isa, &options, Graph::gather)? {
+            dot::write(&mut text, &graph)?;
+        }
+    } else {
+        text = file.annotate(&*isa, &options)?.join("\n");
+    }
+    output::write(args.output.as_deref(), text)
 }
