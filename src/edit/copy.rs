@@ -59,9 +59,11 @@ impl Context<'_> {
                 self.set_cold(last);
             }
             self.inherit_block(block, last);
-            let [old, new] =
-                [block, last].map(|block| self.func.dfg.block_params(block).iter().copied());
-            copy.values.extend(old.zip(new));
+            for position in 0..types.len() {
+                let [old, new] = [block, last].map(|b| self.func.dfg.block_params(b)[position]);
+                self.share_labels(old, new);
+                copy.values.insert(old, new);
+            }
             copy.blocks.insert(block, last);
             copy.order.push(last);
         }
@@ -91,6 +93,7 @@ impl Context<'_> {
 
     /// Once `copies` are wired in, makes each use of a copied value take the original or a copy,
     /// whichever ran last. All such uses must lie in `scope`, and no copy may be of another.
+    /// Until then a copy may lose stores and edges, but no instruction that has a result.
     pub fn reconcile(&mut self, copies: &[BlockCopy], scope: &[Block]) {
         let mut originals = FxHashMap::default();
         let mut twins = FxHashMap::<Value, SmallVec<[Value; 2]>>::default();

@@ -3,6 +3,7 @@
 use crate::context::{Context, InstMarks, Tables};
 use crate::ir;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     Block, Inst, InstructionData, JumpTableData, MemFlagsData, StackSlot, Value,
     ValueLabelAssignments,
@@ -85,20 +86,20 @@ impl Context<'_> {
 
     /// Removes `inst`, which is no terminator and whose results are unused.
     pub fn remove_inst(&mut self, inst: Inst) {
-        self.edits += 1;
-        if self.valid.ssa_builds > 0 {
-            let Tables { ssa, graph, .. } = &mut *self.tables;
-            ssa.inst_removed(self.func, graph, inst);
-        }
+        self.note_removed(inst);
         self.func.layout.remove_inst(inst);
     }
 
-    /// Removes `inst`, and has its users take `values` for its results.
+    /// Removes `inst`, and has its users take `values`, which must equal its results.
     pub fn replace_inst(&mut self, inst: Inst, values: &[Value]) {
         let results = SmallVec::<[Value; 2]>::from_slice(self.func.dfg.inst_results(inst));
         debug_assert_eq!(results.len(), values.len());
         self.remove_inst(inst);
         self.func.dfg.clear_results(inst);
+        // Equal values need not have one number, so an address may get another name.
+        if ir::Effects::is_pure(self.func, inst) {
+            self.tables.walker.forget();
+        }
         for (old, &new) in results.into_iter().zip(values) {
             self.alias(old, new);
         }
@@ -123,7 +124,9 @@ impl Context<'_> {
             .insert(flags)
             .expect("the table of flags has room");
         *dfg.insts[inst].memflags_mut().expect("a load or store") = new;
-        self.edits += 1;
+        // In another region it is another access, and in a volatile one even a load is a def.
+        self.note_removed(inst);
+        self.note_inserted(inst);
     }
 
     pub(super) fn rewrite_operands(&mut self, inst: Inst, mut map: impl FnMut(Value) -> Value) {
@@ -138,6 +141,14 @@ impl Context<'_> {
     pub(super) fn forget_numbers(&mut self) {
         self.tables.aliases.numbering.forget();
         self.tables.walker.forget();
+    }
+
+    fn note_removed(&mut self, inst: Inst) {
+        self.edits += 1;
+        if self.valid.ssa_builds > 0 {
+            let Tables { ssa, graph, .. } = &mut *self.tables;
+            ssa.inst_removed(self.func, graph, inst);
+        }
     }
 
     pub(super) fn note_inserted(&mut self, inst: Inst) {
@@ -163,7 +174,7 @@ impl Context<'_> {
     }
 
     /// Lets a debugger find in `new` the variables that it would have found in `old`.
-    fn share_labels(&mut self, old: Value, new: Value) {
+    pub(super) fn share_labels(&mut self, old: Value, new: Value) {
         use ValueLabelAssignments::Starts;
         let Some(labels) = &mut self.func.dfg.values_labels else {
             return;
@@ -225,8 +236,25 @@ impl Context<'_> {
         (data.size, data.align_shift) = (0, 0);
     }
 
+    /// The verifier lets two branches share a table, but an edit to one must not change the other.
+    pub(crate) fn unshare_tables(&mut self) {
+        let func = self.func();
+        if func.dfg.jump_tables.is_empty() && func.dfg.exception_tables.is_empty() {
+            return;
+        }
+        let (mut jump_tables, mut exception_tables) = (EntitySet::new(), EntitySet::new());
+        let terminators = func.layout.blocks().map(|b| ir::terminator(func, b));
+        let shares = |&inst: &_| match func.dfg.insts[inst] {
+            InstructionData::BranchTable { table, .. } => !jump_tables.insert(table),
+            ref data => (data.exception_table()).is_some_and(|t| !exception_tables.insert(t)),
+        };
+        for inst in terminators.filter(shares).collect::<Vec<_>>() {
+            self.unshare_table(inst);
+        }
+    }
+
     /// Gives `inst` a jump or exception table of its own, if it has one at all.
-    pub(crate) fn unshare_table(&mut self, inst: Inst) {
+    fn unshare_table(&mut self, inst: Inst) {
         let dfg = &mut self.func.stencil.dfg;
         match &mut dfg.insts[inst] {
             InstructionData::BranchTable { table, .. } => {

@@ -103,12 +103,10 @@ impl Optimizer {
     ) -> R {
         let promises = &self.options.promises;
         (self.tables.aliases.effects).reset(func, &self.callees, &promises.volatile);
-        query(&mut Context::new(
-            &mut func.clone(),
-            isa,
-            promises,
-            &mut self.tables,
-        ))
+        let mut func = func.clone();
+        let mut cx = Context::new(&mut func, isa, promises, &mut self.tables);
+        cx.unshare_tables();
+        query(&mut cx)
     }
 
     /// The function as CLIF, with MemorySSA and the clobber of each load in comments.

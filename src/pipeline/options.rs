@@ -1,7 +1,8 @@
 //! What goes into an optimiser, and what comes out.
 
 use super::{Pass, Pipeline};
-use crate::{Promises, Remark};
+use crate::promises::Promises;
+use crate::remark::Remark;
 use cranelift_codegen::ir::Function;
 use std::fmt;
 use std::time::Duration;

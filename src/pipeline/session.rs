@@ -6,8 +6,7 @@ use crate::context::{Context, Tables};
 use crate::ir;
 use crate::loops::polls;
 use crate::passes::shield;
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, InstructionData};
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
@@ -60,7 +59,7 @@ impl<'a> Session<'a> {
         cx.growth_left =
             options.growth.instructions + cx.func.dfg.num_insts() * options.growth.percent / 100;
         cx.delete_dead_blocks();
-        unshare_tables(&mut cx);
+        cx.unshare_tables();
         cx.edits = 0;
         Ok(Some(Self {
             cx,
@@ -155,27 +154,5 @@ impl<'a> Session<'a> {
         self.report.memory_ssa_builds = self.cx.valid.ssa_builds;
         self.report.remarks = self.cx.log.remarks.unwrap_or_default();
         Ok(())
-    }
-}
-
-/// The verifier lets two branches share a table, but an edit to one must not change the other.
-fn unshare_tables(cx: &mut Context) {
-    if cx.func.dfg.jump_tables.is_empty() && cx.func.dfg.exception_tables.is_empty() {
-        return;
-    }
-    let (mut jump_tables, mut exception_tables) = (EntitySet::new(), EntitySet::new());
-    let terminators = cx
-        .func
-        .layout
-        .blocks()
-        .map(|block| ir::terminator(cx.func, block));
-    let shares = |&inst: &_| match cx.func.dfg.insts[inst] {
-        InstructionData::BranchTable { table, .. } => !jump_tables.insert(table),
-        ref data => data
-            .exception_table()
-            .is_some_and(|table| !exception_tables.insert(table)),
-    };
-    for inst in terminators.filter(shares).collect::<Vec<_>>() {
-        cx.unshare_table(inst);
     }
 }
