@@ -36,3 +36,7 @@ pub use remark::{Reason, Refusal, Remark, Transform};
 #[cfg(all(doctest, feature = "testing"))]
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding_guide {}
+
+#[cfg(all(doctest, feature = "testing"))]
+#[doc = include_str!("../docs/writing-a-pass.md")]
+mod pass_guide {}

@@ -1,7 +1,7 @@
 //! Chooses the machine to compile for, from a file's header and the command line.
 
 use crate::text::{Header, Target};
-use cranelift_codegen::isa::{self, TargetIsa};
+use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Flags};
 use target_lexicon::{Architecture, Triple};
 
@@ -73,6 +73,13 @@ pub fn parse_triple(name: &str) -> Result<Triple, String> {
     let triple = name.parse::<Triple>().ok();
     let supported = triple.filter(|triple| isa::lookup(triple.clone()).is_ok());
     supported.ok_or_else(|| format!("no back end for target `{name}`; try x86_64 or aarch64"))
+}
+
+/// x86-64 with default settings, for tests whose outcome must not depend on the host.
+pub fn x86_64() -> OwnedTargetIsa {
+    let builder = isa::lookup_by_name("x86_64").expect("the `testing` feature enables it");
+    let isa = builder.finish(Flags::new(settings::builder()));
+    isa.expect("the default settings are valid")
 }
 
 /// Whether code for `triple` runs on this processor.

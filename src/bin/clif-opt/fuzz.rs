@@ -1,9 +1,10 @@
 //! `clif-opt fuzz`.
 
 use crate::output::{self, counted};
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clif_opt::Pipeline;
 use clif_opt::testing::dice::{Dice, seeded_bytes};
+use clif_opt::testing::edits::EditFuzzer;
 use clif_opt::testing::fuzz::{Plan, Stats, Trial};
 use std::path::PathBuf;
 use std::{fs, panic};
@@ -18,6 +19,12 @@ pub struct Args {
     /// How many programs to try
     #[arg(long, default_value_t = 10_000)]
     count: usize,
+
+    /// Make random edits to random graphs instead, and compare the analyses with fresh ones
+    #[arg(long, conflicts_with_all = [
+        "passes", "random_passes", "no_verify", "native", "print", "max_failures", "save",
+    ])]
+    edits: bool,
 
     /// The passes to run: `default`, `none`, or a list such as `rotate,licm`
     #[arg(long, value_name = "LIST", default_value = "default")]
@@ -53,6 +60,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    if args.edits {
+        return run_edits(args);
+    }
     args.passes.parse::<Pipeline>()?;
     if let Some(folder) = &args.save {
         fs::create_dir_all(folder)?;
@@ -105,5 +115,21 @@ pub fn run(args: &Args) -> Result<()> {
         ));
     }
     ensure!(failed == 0, "{}", counted(failed, "failure"));
+    Ok(())
+}
+
+fn run_edits(args: &Args) -> Result<()> {
+    let bar = output::progress(args.count);
+    let mut fuzzer = EditFuzzer::default();
+    for seed in (args.seed..=u64::MAX).take(args.count) {
+        let verdict = fuzzer.run(&seeded_bytes(seed));
+        verdict.map_err(|failure| anyhow!("seed {seed}: {failure}"))?;
+        bar.inc(1);
+    }
+    drop(bar);
+    if args.stats {
+        output::print(fuzzer.coverage.to_string())?;
+    }
+    output::note(&format!("{} passed\n", counted(args.count, "sequence")));
     Ok(())
 }

@@ -1,0 +1,107 @@
+//! How the optimiser's time and memory grow when a function of each shape gets ten times as large.
+//!
+//! `cargo bench --bench scale -- [SHAPE]...`
+//!
+//! Time is the least CPU time of a few runs. Memory is the most that a run adds to the heap.
+
+use clif_opt::testing::shapes::Shape;
+use clif_opt::testing::target::x86_64;
+use clif_opt::{Optimizer, Options};
+use cpu_time::ThreadTime;
+use cranelift_codegen::ir::Function;
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::env;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+const SIZES: [usize; 2] = [10_000, 100_000];
+
+/// A size is run again until it has had this much time.
+const TIME_PER_SIZE: Duration = Duration::from_millis(400);
+
+static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
+static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+struct Metered;
+
+#[global_allocator]
+static ALLOCATOR: Metered = Metered;
+
+impl Metered {
+    /// The benchmark has one thread, so it need not pay for atomic updates.
+    fn record(freed: usize, allocated: usize) {
+        let live = LIVE_BYTES.load(Relaxed) - freed + allocated;
+        LIVE_BYTES.store(live, Relaxed);
+        PEAK_BYTES.store(PEAK_BYTES.load(Relaxed).max(live), Relaxed);
+    }
+}
+
+// SAFETY: each method passes its arguments on to the system allocator.
+unsafe impl GlobalAlloc for Metered {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        Self::record(0, layout.size());
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        Self::record(layout.size(), 0);
+        unsafe { System.dealloc(pointer, layout) }
+    }
+
+    unsafe fn realloc(&self, pointer: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        Self::record(layout.size(), size);
+        unsafe { System.realloc(pointer, layout, size) }
+    }
+}
+
+struct Cost {
+    time: Duration,
+    megabytes: f64,
+}
+
+fn measure(func: &Function) -> Cost {
+    let isa = x86_64();
+    let (mut least, mut total) = (Duration::MAX, Duration::ZERO);
+    loop {
+        let (mut func, mut optimizer) = (func.clone(), Optimizer::new(Options::default()));
+        let before = LIVE_BYTES.load(Relaxed);
+        PEAK_BYTES.store(before, Relaxed);
+        let clock = ThreadTime::now();
+        optimizer.run(&mut func, &*isa).expect("nothing verifies");
+        let time = clock.elapsed();
+        (least, total) = (least.min(time), total + time);
+        if total >= TIME_PER_SIZE {
+            return Cost {
+                time: least,
+                megabytes: (PEAK_BYTES.load(Relaxed) - before) as f64 / 1e6,
+            };
+        }
+    }
+}
+
+fn main() {
+    // Cargo adds `--bench`.
+    let names: Vec<_> = env::args()
+        .skip(1)
+        .filter(|a| !a.starts_with("--"))
+        .collect();
+    let is_wanted = |shape: &&Shape| names.is_empty() || names.iter().any(|n| n == shape.name);
+    println!(
+        "| Shape | Time at 10,000 | At 100,000 | Ratio | Memory at 10,000 | At 100,000 | Ratio |\n\
+         |---|--:|--:|--:|--:|--:|--:|"
+    );
+    for shape in Shape::ALL.iter().filter(is_wanted) {
+        let [small, large] = SIZES.map(|size| measure(&shape.with_size(size)));
+        println!(
+            "| {} | {:.1?} | {:.1?} | {:.1} | {:.1} MB | {:.1} MB | {:.1} |",
+            shape.name,
+            small.time,
+            large.time,
+            large.time.div_duration_f64(small.time),
+            small.megabytes,
+            large.megabytes,
+            large.megabytes / small.megabytes,
+        );
+    }
+}
