@@ -35,6 +35,8 @@ pub(crate) struct BlockMarks {
     pub original: PackedOption<Block>,
     /// Whether the loop is the fallback for a faster one, and so not worth copying again.
     pub fallback: bool,
+    /// Whether some transform has been applied to the loop.
+    pub transformed: bool,
     /// How often the loop has been peeled or versioned.
     pub peels: u8,
 }
@@ -344,6 +346,9 @@ impl<'a> Context<'a> {
             return false;
         }
         self.log.transforms += 1;
+        if let Some(header) = header {
+            self.tables.block_marks[header].transformed = true;
+        }
         self.remark(transform, header, inst, None);
         true
     }

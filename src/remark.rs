@@ -52,10 +52,11 @@ described! {
         PromoteFlagged = "promote-flagged": "keep a location in a register, and store it on leaving if it was written",
         PromoteWriteThrough = "promote-write-through": "keep a location in a register, and keep its stores",
         VersionLoop = "version-loop": "add a faster copy of the loop behind a run-time test",
+        GuardStores = "guard-stores": "test each store against the cells that it might hit, and leave for a copy of the loop if it does",
         UnswitchTrivial = "unswitch-trivial": "take an invariant exit ahead of the loop",
         UnswitchFull = "unswitch-full": "copy the loop for each outcome of an invariant test",
         UnswitchPartial = "unswitch-partial": "give a path that leaves its condition unchanged a loop of its own",
-        ReduceStrength = "reduce-strength": "replace a multiplication by a running sum",
+        UnrollFully = "unroll-fully": "replace a short inner loop by copies of its body",
         UnrollLoop = "unroll-loop": "run several trips for each test of the bound",
         Demote = "demote": "read a value from memory instead of spilling it",
     }

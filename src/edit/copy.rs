@@ -5,7 +5,7 @@ use super::blocks::call_mut;
 use crate::cfg::Edge;
 use crate::context::Context;
 use crate::ir;
-use cranelift_codegen::ir::{Block, Inst, Value};
+use cranelift_codegen::ir::{Block, Inst, Value, ValueDef};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -38,6 +38,17 @@ impl BlockCopy {
     /// The copy of `inst`, which was copied.
     pub fn inst(&self, inst: Inst) -> Inst {
         self.insts[&inst]
+    }
+
+    /// Leads to the copies in `later` wherever it has copied these copies again.
+    pub(crate) fn followed_by(mut self, later: &Self) -> Self {
+        self.insts
+            .values_mut()
+            .for_each(|inst| *inst = *later.insts.get(inst).unwrap_or(inst));
+        self.values
+            .values_mut()
+            .for_each(|value| *value = later.value(*value));
+        self
     }
 
     /// The copy of `value`, or `value` if its definition was not copied.
@@ -126,6 +137,43 @@ impl Context<'_> {
         if !copies.is_empty() {
             self.reconcile(copies, &self.func.layout.blocks().collect::<Vec<_>>());
         }
+    }
+
+    /// Computes, at the end of the block that `edge` leaves, what `value` will be beyond it. What
+    /// the blocks that `is_beyond` accepts contribute must be pure, and of bounded size.
+    pub(crate) fn compute_on_edge(
+        &mut self,
+        value: Value,
+        edge: Edge,
+        is_beyond: &dyn Fn(Block) -> bool,
+    ) -> Value {
+        match self.func.dfg.value_def(value) {
+            ValueDef::Param(block, position) if block == edge.target(self.func) => edge
+                .arg(self.func, position)
+                .expect("the edge is no `try_call`'s"),
+            ValueDef::Result(inst, position) if is_beyond(ir::block_of(self.func, inst)) => {
+                let copy = self.copy_to_edge(inst, edge, is_beyond);
+                self.func.dfg.inst_results(copy)[position]
+            }
+            _ => value,
+        }
+    }
+
+    /// Copies `inst` to the end of the block that `edge` leaves, as [`Self::compute_on_edge`] would.
+    pub(crate) fn copy_to_edge(
+        &mut self,
+        inst: Inst,
+        edge: Edge,
+        is_beyond: &dyn Fn(Block) -> bool,
+    ) -> Inst {
+        let args = ir::arguments(self.func, inst).into_iter();
+        let args: SmallVec<[_; 4]> = args
+            .map(|arg| self.compute_on_edge(arg, edge, is_beyond))
+            .collect();
+        let mut args = args.into_iter();
+        self.insert_copy(inst, ir::terminator(self.func, edge.from), |old| {
+            args.next().unwrap_or(old)
+        })
     }
 
     /// The uses in the reachable ones of `blocks` that `wanted` accepts, grouped by instruction.

@@ -111,6 +111,25 @@ impl Context<'_> {
         self.forget_numbers();
     }
 
+    /// Has the load or store `inst` compute the same address as `pointer + offset`.
+    pub fn set_address(&mut self, inst: Inst, pointer: Value, offset: i32) {
+        match &mut self.func.dfg.insts[inst] {
+            InstructionData::Load {
+                arg, offset: old, ..
+            }
+            | InstructionData::Store {
+                args: [_, arg],
+                offset: old,
+                ..
+            } => {
+                (*arg, *old) = (pointer, offset.into());
+            }
+            _ => panic!("{inst} is no load or store"),
+        }
+        self.edits += 1;
+        self.tables.walker.forget();
+    }
+
     /// Changes the flags of the load or store `inst`.
     ///
     /// # Panics

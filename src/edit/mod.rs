@@ -16,6 +16,7 @@
 //!
 //! Keeping *values* in SSA form is the caller's task, with [`Variable`] to help.
 
+mod arithmetic;
 mod blocks;
 mod convert;
 mod copy;
@@ -24,6 +25,7 @@ mod insts;
 mod params;
 mod variable;
 
+pub(crate) use arithmetic::{add_constant, extend, wrap};
 pub(crate) use convert::{
     can_extract, from_bits, has_zero, integer, narrow, repeat_byte, to_bits, widen, zero,
 };

@@ -42,7 +42,7 @@ pub struct Comparison {
 
 impl Comparison {
     /// Front ends wrap a comparison in a few extensions and tests against zero, never many.
-    const MAX_WRAPPERS: usize = 6;
+    const MAX_WRAPPERS: usize = 10;
 
     /// What it means that `condition` is non-zero (if `holds`) or zero (if not).
     pub fn of(func: &Function, condition: Value, holds: bool) -> Self {
@@ -63,6 +63,16 @@ impl Comparison {
                     opcode: Opcode::Uextend | Opcode::Sextend,
                     arg,
                 } => claim.lhs = dfg.resolve_aliases(arg),
+                // Unoptimised Wasm masks or flips a comparison's result before testing it.
+                InstructionData::Binary {
+                    opcode: opcode @ (Opcode::Band | Opcode::Bxor),
+                    args: [flag, one],
+                } if super::constant(func, one) == Some(1) && super::is_boolean(func, flag) => {
+                    claim.lhs = dfg.resolve_aliases(flag);
+                    if opcode == Opcode::Bxor {
+                        claim.cc = claim.cc.complement();
+                    }
+                }
                 InstructionData::IntCompare { cond, args, .. }
                     if is_word(dfg.value_type(args[0])) =>
                 {

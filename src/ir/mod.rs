@@ -184,10 +184,17 @@ pub fn insts_of<'a>(
         .flat_map(|&block| func.layout.block_insts(block))
 }
 
-/// Whether `value` is the result of a scalar comparison, and so zero or one.
+/// Whether `value` is the result of a scalar comparison, perhaps extended, and so zero or one.
 pub fn is_boolean(func: &Function, value: Value) -> bool {
     let compares = |inst| matches!(opcode(func, inst), Opcode::Icmp | Opcode::Fcmp);
-    func.dfg.value_type(value).is_int() && defining_inst(func, value).is_some_and(compares)
+    func.dfg.value_type(value).is_int()
+        && defining_inst(func, value).is_some_and(|inst| match func.dfg.insts[inst] {
+            InstructionData::Unary {
+                opcode: Opcode::Uextend,
+                arg,
+            } => defining_inst(func, arg).is_some_and(compares),
+            _ => compares(inst),
+        })
 }
 
 /// The most that the word `value` can be, read as unsigned, if its instruction alone limits that.

@@ -86,7 +86,8 @@ impl Addressable {
     }
 
     fn record(&mut self, cx: &mut Context, inst: Inst) -> Option<()> {
-        let access = cx.access(inst)?;
+        // A `can_move` load may have been hoisted here, and speaks for its own bytes alone.
+        let access = cx.access(inst).filter(|access| !access.is_speculatable())?;
         let address = cx.location(&access).address?;
         let spans = self.spans.entry(address.base).or_default();
         if spans.len() < MAX_SPANS {

@@ -12,7 +12,7 @@ use crate::cfg::Edge;
 use crate::context::Context;
 use crate::ir;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// A loop with more levels of loops than this inside it is left alone, which keeps the cost of
@@ -142,29 +142,43 @@ impl Body {
             .collect()
     }
 
-    /// Walks one path to the latch. A block on it is on the spine unless a detour passes it.
-    fn find_spine(&mut self, cx: &Context) {
-        let earlier_pred = |&position: &usize| {
-            let preds = cx.graph().preds(self.blocks[position]);
+    /// The blocks that every complete trip through `via` runs. The body must be acyclic.
+    pub fn spine_through(&self, cx: &Context, via: Block) -> FxHashSet<Block> {
+        let tail = self.tail_from(cx, &[via]);
+        let before = self.bottlenecks(cx, via, |_| true);
+        let after = self.bottlenecks(cx, self.latch(), |block| tail.contains(&block));
+        let blocks = self.blocks.iter().zip(before.iter().zip(after));
+        blocks
+            .filter(|(_, (before, after))| **before || *after)
+            .map(|(&block, _)| block)
+            .collect()
+    }
+
+    /// For each block, whether it lies on all paths to `end` from the first block that `within`
+    /// accepts. This walks one such path; a block on it counts unless a detour passes it.
+    fn bottlenecks(&self, cx: &Context, end: Block, within: impl Fn(Block) -> bool) -> Vec<bool> {
+        let position = |block| self.position(block).filter(|_| within(block));
+        let earlier_pred = |&at: &usize| {
+            let preds = cx.graph().preds(self.blocks[at]);
             preds
-                .filter_map(|edge| self.position(edge.from))
-                .find(|&pred| pred < position)
+                .filter_map(|edge| position(edge.from))
+                .find(|&pred| pred < at)
         };
         let path: SmallVec<[usize; 16]> =
-            std::iter::successors(self.position(self.latch()), earlier_pred).collect();
+            std::iter::successors(position(end), earlier_pred).collect();
         let mut on_path = vec![None; self.blocks.len()];
-        for (step, &position) in path.iter().rev().enumerate() {
-            on_path[position] = Some(step);
+        for (step, &at) in path.iter().rev().enumerate() {
+            on_path[at] = Some(step);
         }
-        let mut spine = vec![false; self.blocks.len()];
+        let mut unavoidable = vec![false; self.blocks.len()];
         let mut furthest = 0;
         let mut work = SmallVec::<[usize; 16]>::new();
-        for (step, &position) in path.iter().rev().enumerate() {
-            spine[position] = furthest <= step;
-            work.push(position);
+        for (step, &at) in path.iter().rev().enumerate() {
+            unavoidable[at] = furthest <= step;
+            work.push(at);
             while let Some(from) = work.pop() {
                 let succs = cx.graph().succs(self.blocks[from]).iter();
-                for to in succs.filter_map(|&succ| self.position(succ)) {
+                for to in succs.filter_map(|&succ| position(succ)) {
                     match on_path[to] {
                         Some(reached) => furthest = furthest.max(reached),
                         None => {
@@ -175,7 +189,7 @@ impl Body {
                 }
             }
         }
-        self.spine = spine;
+        unavoidable
     }
 }
 
@@ -253,7 +267,7 @@ impl Context<'_> {
             positions,
             spine: Vec::new(),
         };
-        body.find_spine(self);
+        body.spine = body.bottlenecks(self, body.latch(), |_| true);
         Some(body)
     }
 

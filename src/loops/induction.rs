@@ -128,8 +128,8 @@ pub struct Counter {
     pub block: Block,
     /// The value that counts.
     pub value: Value,
-    /// Its step, which is not zero and leads towards the bound.
-    pub step: i64,
+    /// Its step, which leads towards the bound: a constant other than zero, or scaled.
+    pub step: Step,
     /// An ordering, or `NotEqual`.
     pub cc: IntCC,
     /// The invariant bound, or `None` for zero.
@@ -187,6 +187,11 @@ impl<'a> Induction<'a> {
         }
     }
 
+    /// Whether `value` is not invariant.
+    pub fn varies(&self, func: &Function, value: Value) -> bool {
+        !self.invariance.contains(func, self.body, value)
+    }
+
     /// The evolution of each value that is not invariant, where it is known.
     pub fn into_evolutions(self) -> FxHashMap<Value, Evolution> {
         self.known
@@ -234,7 +239,7 @@ impl<'a> Induction<'a> {
         let amount = |value| match ir::constant(func, value) {
             Some(constant) => Step::between(constant, constant),
             None if self.invariance.contains(func, self.body, value) => Step::scaled(value, 1),
-            None => flag_bound(func, value).and_then(|most| Step::between(0, most)),
+            None => ir::is_boolean(func, value).then_some(Step::Between(0, 1)),
         };
         let (rest, added) = match (opcode, amount(b)) {
             (Opcode::Iadd, Some(added)) => (a, added),
@@ -295,18 +300,27 @@ impl<'a> Induction<'a> {
         }
         let condition = Test::of(func, ir::terminator(func, block))?.condition;
         let Comparison { cc, lhs, rhs } = Comparison::of(func, condition, stays_if);
-        let step_of = |value: Option<Value>| {
-            value.map_or(Some(0), |value| self.get(func, value)?.exact_step())
+        let step_of = |value: Option<Value>| match value.map(|value| self.get(func, value)) {
+            None => Some(Step::NONE),
+            Some(Some(Evolution {
+                step: step @ Step::Scaled(..),
+                slack: 0,
+                ..
+            })) => Some(step),
+            Some(evolution) => evolution?
+                .exact_step()
+                .map(|step| Step::Between(step, step)),
         };
         let (value, step, cc, bound) = match (step_of(Some(lhs))?, step_of(rhs)?) {
-            (0, 0) => return None,
-            (step, 0) => (lhs, step, cc, rhs),
-            (0, step) => (rhs?, step, cc.swap_args(), Some(lhs)),
+            (Step::NONE, Step::NONE) => return None,
+            (step, Step::NONE) => (lhs, step, cc, rhs),
+            (Step::NONE, step) => (rhs?, step, cc.swap_args(), Some(lhs)),
             _ => return None,
         };
+        let ascends = step.exact().is_none_or(|step| step > 0);
         let approaches = match cc.unsigned() {
-            IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual => step > 0,
-            IntCC::UnsignedGreaterThan | IntCC::UnsignedGreaterThanOrEqual => step < 0,
+            IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual => ascends,
+            IntCC::UnsignedGreaterThan | IntCC::UnsignedGreaterThanOrEqual => !ascends,
             cc => cc == IntCC::NotEqual,
         };
         approaches.then_some(Counter {
@@ -317,13 +331,6 @@ impl<'a> Induction<'a> {
             bound,
         })
     }
-}
-
-/// The most that `value` can be, if it is a comparison's result made wider.
-fn flag_bound(func: &Function, value: Value) -> Option<i64> {
-    let extension =
-        ir::defining_inst(func, value).filter(|&inst| ir::opcode(func, inst) == Opcode::Uextend)?;
-    ir::is_boolean(func, func.dfg.inst_args(extension)[0]).then_some(1)
 }
 
 /// The evolution of a result that is small whatever the operands are.

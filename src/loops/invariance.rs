@@ -73,6 +73,12 @@ impl Context<'_> {
         }
     }
 
+    /// Computes in the preheader what `value` will be on the first trip. It must be a pure function,
+    /// of bounded size, of the header's parameters and of values from outside the loop.
+    pub(crate) fn first_trip_value(&mut self, body: &Body, value: Value) -> Value {
+        self.compute_on_edge(value, body.entry_edge(), &|block| body.contains(block))
+    }
+
     /// Moves `inst`, whose operands are invariant, to the preheader.
     pub fn hoist(&mut self, body: &Body, inst: Inst) {
         for arg in ir::arguments(self.func, inst) {

@@ -60,6 +60,25 @@ impl Context<'_> {
         trip
     }
 
+    /// Runs a copy of the closed loop `body` until a trip has passed `via`, and only then the loop.
+    /// Returns what that trip did, for the instructions that every such trip runs. The invariant
+    /// pure instructions must have been hoisted.
+    pub fn peel_through(&mut self, body: &mut Body, via: Block) -> BlockCopy {
+        if body.is_on_spine(via) {
+            return self.peel(body);
+        }
+        let (copy, preheader) = self.copy_loop(body);
+        let entry = body.entry_edge();
+        let handover = self.add_reentry(body);
+        self.set_args(entry, &[]);
+        self.redirect(entry, preheader);
+        let warming = self.body_after(preheader).expect("the copy is a loop");
+        let tail = self.divert(&warming, &[copy.block(via)], handover);
+        self.tables.block_marks[warming.header].fallback = true;
+        self.tables.block_marks[body.header].peels += 1;
+        copy.followed_by(&tail)
+    }
+
     /// Removes `inst` in favour of `twin`, which did the same on an earlier trip. A conditional exit
     /// becomes a jump that stays in the loop.
     pub fn reuse(&mut self, body: &Body, inst: Inst, twin: Inst) {

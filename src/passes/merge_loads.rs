@@ -297,32 +297,6 @@ fn is_computable(cx: &Context, value: Value, block: Block, depth: u32) -> bool {
     }
 }
 
-/// Computes, at the end of the block that `edge` leaves, what `value` will be in the block that it enters.
-fn compute_on(cx: &mut Context, value: Value, edge: Edge) -> Value {
-    let block = edge.target(cx.func());
-    match cx.func().dfg.value_def(value) {
-        ValueDef::Param(owner, position) if owner == block => {
-            edge.arg(cx.func(), position).expect("it is no `try_call`")
-        }
-        ValueDef::Result(inst, position) if cx.func().layout.inst_block(inst) == Some(block) => {
-            let copy = copy_on(cx, inst, edge);
-            cx.func().dfg.inst_results(copy)[position]
-        }
-        _ => value,
-    }
-}
-
-fn copy_on(cx: &mut Context, inst: Inst, edge: Edge) -> Inst {
-    let args: SmallVec<[_; 4]> = ir::arguments(cx.func(), inst)
-        .into_iter()
-        .map(|arg| compute_on(cx, arg, edge))
-        .collect();
-    let mut args = args.into_iter();
-    cx.insert_copy(inst, ir::terminator(cx.func(), edge.from), |old| {
-        args.next().unwrap_or(old)
-    })
-}
-
 fn apply(cx: &mut Context, merge: &Merge, landings: &mut FxHashMap<Edge, Block>) {
     let load = &merge.load;
     let mut variable = Variable::new(cx.func().dfg.value_type(load.value));
@@ -340,7 +314,8 @@ fn apply(cx: &mut Context, merge: &Merge, landings: &mut FxHashMap<Edge, Block>)
     }
     if let Some(edge) = merge.missing {
         let landing = *landings.entry(edge).or_insert_with(|| cx.split_edge(edge));
-        let copy = copy_on(cx, load.inst, Edge::new(landing, 0));
+        let home = ir::block_of(cx.func(), load.inst);
+        let copy = cx.copy_to_edge(load.inst, Edge::new(landing, 0), &|block| block == home);
         variable.define(landing, cx.func().dfg.first_result(copy));
     }
     let value = variable.at_start(cx, ir::block_of(cx.func(), load.inst));

@@ -15,5 +15,6 @@ pub(crate) mod side_exit;
 pub(crate) mod sink;
 pub(crate) mod slots;
 pub(crate) mod thread;
+pub(crate) mod unroll;
 pub(crate) mod unswitch;
 pub(crate) mod version;

@@ -55,23 +55,13 @@ pub(crate) fn run(cx: &mut Context) {
                         .iter()
                         .for_each(|&inst| cx.reuse(&body, inst, trip.inst(inst)));
                 }
-                Plan::WarmUp(block) => warm_up(cx, &mut body, block),
+                Plan::WarmUp(block) => {
+                    cx.hoist_pure(&body, &body.blocks);
+                    cx.peel_through(&mut body, block);
+                }
             }
         }
     }
-}
-
-fn warm_up(cx: &mut Context, body: &mut Body, block: Block) {
-    cx.hoist_pure(body, &body.blocks);
-    let (copy, preheader) = cx.copy_loop(body);
-    let entry = body.entry_edge();
-    let handover = cx.add_reentry(body);
-    cx.set_args(entry, &[]);
-    cx.redirect(entry, preheader);
-    let warming = cx.body_after(preheader).expect("the copy is a loop");
-    cx.divert(&warming, &[copy.block(block)], handover);
-    cx.tables.block_marks[warming.header].fallback = true;
-    cx.tables.block_marks[body.header].peels += 1;
 }
 
 fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {

@@ -134,8 +134,11 @@ fn writing_arm(cx: &mut Context, body: &Body) -> Option<Vec<Block>> {
             cx.location(&load),
         );
         memory.writer(cx, load.inst, &location, |_| false)?;
-        for arm in cx.graph().succs(block).to_vec() {
-            let Some(kept) = avoiding(cx, body, &[arm]).filter(|_| body.contains(arm)) else {
+        let arms = [0, 1].map(|index| cx.graph().succs(block)[index]);
+        for [arm, other] in [arms, [arms[1], arms[0]]] {
+            // A trip that takes the other arm must be sure to leave the condition as it is.
+            let is_apart = body.contains(arm) && !body.tail_from(cx, &[other]).contains(&arm);
+            let Some(kept) = avoiding(cx, body, &[arm]).filter(|_| is_apart) else {
                 continue;
             };
             let staying: FxHashSet<_> = body

@@ -45,16 +45,19 @@ pass_table! {
     CHECKS: "checks", Function, checks::run, "Remove tests that earlier ones imply";
     LOOP_FORM: "loop-form", Loops, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
     ROTATE: "rotate", Loops, loop_form::rotate, "Move each loop's test to the bottom";
+    UNROLL_FULLY: "unroll-fully", Loops, unroll::fully::run, "Replace short inner loops by copies of their bodies";
     SIDE_EXIT: "side-exit", Loops, side_exit::cold_calls, "Move paths with cold calls out of loops";
     LICM: "licm", Loops, licm::run, "Hoist invariant loads, stores, checks and calls";
     PROMOTE: "promote", Loops, promote::run, "Keep memory cells in registers while a loop runs";
     VERSION: "version", Loops, version::run, "Add faster copies of loops behind tests of overlap and range";
+    GUARD_STORES: "guard-stores", Loops, version::in_loop::run, "Test stores whose range is unknown as they happen";
     PEEL: "peel", Loops, peel::run, "Run first trips ahead of their loops";
     UNSWITCH: "unswitch", Loops, unswitch::run, "Decide invariant tests ahead of loops";
     PARTIAL_UNSWITCH: "partial-unswitch", Loops, side_exit::unswitch_partially, "Move arms that write their own conditions out of loops";
     MERGE_LOADS: "merge-loads", Function, merge_loads::run, "Replace loads with values from each path, or from the previous trip";
     SINK: "sink", Loops, sink::run, "Sink loads that only a loop's exits use";
     DEAD_STORES: "dead-stores", Function, dead_stores::run, "Remove stores that nothing observes";
+    UNROLL: "unroll", Loops, unroll::run, "Run several trips of a small counted loop per test";
     LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
 }
 
@@ -67,17 +70,35 @@ pub(super) struct Stage {
 
 /// Slots come first, since they hide counters and conditions from everything else.
 const PREPARE: &[&Pass] = &[
-    &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY,
+    &SIMPLIFY,
+    &SLOTS,
+    &THREAD,
+    &SIMPLIFY,
     // A test at the top of a loop dominates the checks that it implies only until rotation.
-    &FORWARD, &CHECKS, &SIMPLIFY,
+    &FORWARD,
+    &CHECKS,
+    &SIMPLIFY,
     // What is hoisted from a header is not copied by rotation.
-    &LICM, &ROTATE, &SIMPLIFY, &SIDE_EXIT, &LICM, &PROMOTE,
+    &LICM,
+    &ROTATE,
+    &SIMPLIFY,
+    &UNROLL_FULLY,
+    &SIMPLIFY,
+    &CHECKS,
+    &SIMPLIFY,
+    &FORWARD,
+    &SIDE_EXIT,
+    &LICM,
+    &PROMOTE,
 ];
 
 /// Each of the transforms that copy a loop gives hoisting and promotion more to do, and they
 /// expose more conditions in turn. Versioning comes first since it peels as well.
 const RESTRUCTURE: &[&Pass] = &[
     &VERSION,
+    &LICM,
+    &PROMOTE,
+    &GUARD_STORES,
     &LICM,
     &PROMOTE,
     &PEEL,
@@ -94,7 +115,15 @@ const RESTRUCTURE: &[&Pass] = &[
     &PROMOTE,
 ];
 
-const FINISH: &[&Pass] = &[&MERGE_LOADS, &DEAD_STORES, &SINK, &CLEANUP, &LAYOUT];
+const FINISH: &[&Pass] = &[
+    &MERGE_LOADS,
+    &DEAD_STORES,
+    &SINK,
+    &CLEANUP,
+    &UNROLL,
+    &CLEANUP,
+    &LAYOUT,
+];
 
 /// The passes to run, in order. Parses from `default`, `none` or a list such as `rotate,licm`.
 #[derive(Clone, Debug)]

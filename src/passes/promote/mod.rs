@@ -30,6 +30,7 @@ use crate::context::Context;
 use crate::edit::{self, Variable};
 use crate::ir::{self, Access, Test};
 use crate::loops::Body;
+use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, Type, Value};
 use plan::{Initial, Promotion, Stores};
@@ -139,7 +140,7 @@ fn promote(cx: &mut Context, body: &Body, promotion: &Promotion, exits: &[Edge])
     }
 }
 
-fn stored_value(at: &mut cranelift_codegen::cursor::FuncCursor, store: &Access, ty: Type) -> Value {
+fn stored_value(at: &mut FuncCursor, store: &Access, ty: Type) -> Value {
     let bytes = edit::narrow(at, store);
     edit::from_bits(at, bytes, 0, ty)
 }

@@ -4,70 +4,22 @@
 //! bounds the stores on that assumption. A load that a store certainly hits, or that an unbounded
 //! store may hit, is struck off, and the search starts again without it.
 
-use crate::alias::{Alias, Location};
+use super::clusters::{Cluster, Extent, Site, cluster, conflict, is_same_array, site};
 use crate::context::Context;
-use crate::ir::{self, Access, Effect, Linear};
+use crate::ir::{self, Effect};
 use crate::loops::{Body, Evolution, Induction, Invariance, LoopMemory, Pressure, Step};
-use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::ir::{Block, Inst, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How often the search starts again.
 const MAX_ROUNDS: usize = 8;
-
-/// Accesses off one base that are further apart than this are tested separately, since what lies
-/// between them may be an array.
-const MAX_GAP: i64 = 64;
-
-/// The bytes from `pointer + start` up to `pointer + end`, over all trips.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) struct Extent {
-    pub pointer: Value,
-    pub start: i64,
-    pub end: i64,
-}
-
-/// Neighbouring accesses off one base.
-struct Cluster {
-    extent: Extent,
-    address: Linear,
-    is_invariant: bool,
-    members: Vec<Site>,
-}
-
-#[derive(Clone, Copy)]
-struct Site {
-    access: Access,
-    location: Location,
-    /// The address, with loads that are assumed equal given one name.
-    address: Linear,
-}
-
-impl Site {
-    fn overlaps(&self, other: &Self) -> bool {
-        let distance = other.address.offset.wrapping_sub(self.address.offset);
-        self.address.base == other.address.base
-            && -i64::from(other.access.size()) < distance
-            && distance < self.access.size().into()
-    }
-
-    fn is_same(&self, other: &Self) -> bool {
-        let shape = |site: &Self| {
-            (
-                site.address,
-                site.access.ty,
-                site.access.flags.explicit_endianness(),
-            )
-        };
-        shape(self) == shape(other)
-    }
-}
 
 /// What the fast loop may assume about memory.
 #[derive(Default)]
 pub(super) struct Cells {
     /// What is invariant in the fast loop.
     pub invariance: Invariance,
-    /// Each instruction that the fast loop drops, and the one on the spine whose first result it takes.
+    /// Each instruction that the fast loop drops, and the one whose earlier result it takes.
     pub reused: Vec<(Inst, Inst)>,
     /// The loads of cells that count up or down.
     pub counters: Vec<(Value, Step)>,
@@ -81,10 +33,12 @@ pub(super) struct Cells {
     pub unbounded: Option<Inst>,
 }
 
-pub(super) fn find(cx: &mut Context, body: &Body) -> Option<Cells> {
+/// `passed` holds the blocks that the trip ahead of the test is certain to have run.
+pub(super) fn find(cx: &mut Context, body: &Body, passed: &FxHashSet<Block>) -> Option<Cells> {
     let memory = LoopMemory::of(cx, body);
     let mut search = Search {
         body,
+        passed,
         memory: &memory,
         varying: FxHashSet::default(),
         hopeless: FxHashSet::default(),
@@ -104,6 +58,7 @@ pub(super) fn find(cx: &mut Context, body: &Body) -> Option<Cells> {
 
 struct Search<'a> {
     body: &'a Body,
+    passed: &'a FxHashSet<Block>,
     memory: &'a LoopMemory,
     /// Loads that a store certainly hits.
     varying: FxHashSet<Inst>,
@@ -113,6 +68,10 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    fn has_run(&self, cx: &Context, inst: Inst) -> bool {
+        self.passed.contains(&ir::block_of(cx.func(), inst))
+    }
+
     /// The result, unless an assumption had to be struck off.
     fn attempt(&mut self, cx: &mut Context) -> Option<Cells> {
         let mut cells = Cells::default();
@@ -152,7 +111,9 @@ impl Search<'_> {
                 let Some(store) = conflict(cx, cell, other) else {
                     continue;
                 };
-                if !is_bounded(cx, other) {
+                if is_same_array(cx, cell, other) {
+                    self.hopeless.extend(loads().map(|site| site.access.inst));
+                } else if !is_bounded(cx, other) {
                     self.unbounded = Some(store);
                     self.hopeless.extend(loads().map(|site| site.access.inst));
                 } else if !apart.contains(&[other.extent, cell.extent]) {
@@ -188,7 +149,7 @@ impl Search<'_> {
                 .invariance
                 .has_invariant_operands(cx.func(), body, inst)
                 && !cx.is_poll(inst);
-            let on_spine = body.always_runs(cx.func(), inst);
+            let has_run = self.has_run(cx, inst);
             let twin = match cx.effect(inst) {
                 Effect::Store(store) => {
                     sites.push(site(cx, store, &renamed));
@@ -221,14 +182,14 @@ impl Search<'_> {
                                 .push((load.value, cx.number(cx.func().dfg.first_result(first))));
                             Some(first)
                         }
-                        None if on_spine && pressure.admit(cx, load.value) => {
+                        None if has_run && pressure.admit(cx, load.value) => {
                             Some(*firsts.entry(shape).or_insert(inst))
                         }
                         None => None,
                     }
                 }
-                Effect::Check if is_invariant && on_spine => Some(inst),
-                Effect::Branch if is_invariant && on_spine => body
+                Effect::Check if is_invariant && has_run => Some(inst),
+                Effect::Branch if is_invariant && has_run => body
                     .exit_of(cx, ir::block_of(cx.func(), inst))
                     .map(|_| inst),
                 _ => None,
@@ -241,7 +202,7 @@ impl Search<'_> {
         sites
     }
 
-    /// The loads, on the spine, of cells whose only store adds to what the same trip loaded.
+    /// The loads of cells whose only store adds to what the same trip loaded.
     fn counters(
         &self,
         cx: &Context,
@@ -275,10 +236,9 @@ impl Search<'_> {
                 Some(Step::Between(least, most)) => Step::Between(least.min(0), most.max(0)),
                 _ => continue,
             };
-            // A load that some trips skip may be the first to follow the store, one step further on.
             counters.extend(
                 loads
-                    .filter(|load| body.always_runs(func, load.inst))
+                    .filter(|load| self.has_run(cx, load.inst))
                     .map(|load| (load.value, step)),
             );
         }
@@ -299,59 +259,4 @@ impl Search<'_> {
             Some(_) => 1,
         }
     }
-}
-
-fn site(cx: &mut Context, access: Access, renamed: &[(Value, Linear)]) -> Site {
-    let (location, ty) = (cx.location(&access), cx.isa().pointer_type());
-    let numbering = &mut cx.tables.aliases.numbering;
-    let address = numbering.address(cx.func, &access);
-    Site {
-        access,
-        location,
-        address: numbering
-            .substitute(address, ty, renamed)
-            .unwrap_or(address),
-    }
-}
-
-fn cluster(cx: &Context, body: &Body, invariance: &Invariance, sites: &[Site]) -> Vec<Cluster> {
-    let mut sites = sites.to_vec();
-    sites.sort_by_key(|site| site.address);
-    let mut clusters = Vec::<Cluster>::new();
-    for site in sites {
-        let (offset, size) = (i64::from(site.access.offset), i64::from(site.access.size()));
-        if let Some(last) = clusters
-            .last_mut()
-            .filter(|last| last.address.base == site.address.base)
-            && let Some(distance) = site.address.offset.checked_sub(last.address.offset)
-            && distance <= last.extent.end - last.extent.start + MAX_GAP
-        {
-            last.extent.end = last.extent.end.max(last.extent.start + distance + size);
-            last.members.push(site);
-        } else {
-            clusters.push(Cluster {
-                extent: Extent {
-                    pointer: site.access.pointer,
-                    start: offset,
-                    end: offset + size,
-                },
-                address: site.address,
-                is_invariant: invariance.contains(cx.func(), body, site.access.pointer),
-                members: vec![site],
-            });
-        }
-    }
-    clusters
-}
-
-/// A store of `other` that may overlap an access of `cell`.
-fn conflict(cx: &mut Context, cell: &Cluster, other: &Cluster) -> Option<Inst> {
-    let aliases = cx.aliases();
-    let mut stores = other.members.iter().filter(|site| site.access.is_store);
-    let store = stores.find(|store| {
-        cell.members
-            .iter()
-            .any(|site| aliases.alias(&site.location, &store.location) != Alias::No)
-    });
-    Some(store?.access.inst)
 }

@@ -3,7 +3,7 @@
 //! All ranges are computed in 64 bits from the first trip's values. The trip count is checked to be
 //! below 2^31 and the steps are small, so that the distances cannot overflow.
 
-use super::cells::Extent;
+use super::clusters::Extent;
 use super::plan::{Check, Plan};
 use crate::context::Context;
 use crate::edit::{self, BlockCopy};
@@ -86,13 +86,7 @@ impl Guard<'_, '_> {
     }
 
     fn add_constant(&mut self, value: Value, bits: i64) -> Value {
-        match bits {
-            0 => value,
-            _ => {
-                let constant = self.constant(bits);
-                self.add(value, constant)
-            }
-        }
+        self.emit(|at| edit::add_constant(at, value, bits))
     }
 
     fn times(&mut self, value: Value, by: i64) -> Value {
@@ -101,11 +95,7 @@ impl Guard<'_, '_> {
     }
 
     fn widen(&mut self, value: Value, signed: bool) -> Value {
-        self.emit(|at| match at.func.dfg.value_type(value) {
-            I64 => value,
-            _ if signed => at.ins().sextend(I64, value),
-            _ => at.ins().uextend(I64, value),
-        })
+        self.emit(|at| edit::extend(at, value, signed))
     }
 
     /// Goes on only if `lhs cc rhs`.
@@ -140,7 +130,7 @@ impl Guard<'_, '_> {
             return value;
         };
         let evolution = self.evolution(value);
-        if evolution.slack == 0 && self.body.is_on_spine(block) {
+        if evolution.slack == 0 && self.plan.passed.contains(&block) {
             return self.trip.value(value);
         }
         if let Some(&anchor) = self.anchors.get(&value) {
@@ -209,10 +199,7 @@ impl Guard<'_, '_> {
                 self.times(trips, most.max(0)),
             ),
             Step::Scaled(stride, factor) => {
-                let stride = self.anchor(stride);
-                let stride = self.widen(stride, false);
-                self.require_below(stride, MAX_STRIDE);
-                let step = self.times(stride, factor);
+                let step = self.stride(stride, factor);
                 (zero, self.emit(|at| at.ins().imul(trips, step)))
             }
         };
@@ -226,7 +213,7 @@ impl Guard<'_, '_> {
         }
         let (reach, anchor) = (self.reach(value), self.anchor(value));
         let first = self.widen(anchor, signed);
-        let bits = self.cx.func().dfg.value_type(value).bits();
+        let ty = self.cx.func().dfg.value_type(value);
         let range = reach.map(|distance| self.add(first, distance));
         let at_most = if signed {
             IntCC::SignedLessThanOrEqual
@@ -236,11 +223,11 @@ impl Guard<'_, '_> {
         for (end, cc) in [(0, at_most), (1, at_most.swap_args())] {
             if self.cx.number(reach[end]).as_constant() == Some(0) {
                 continue;
-            } else if bits == 64 {
+            } else if ty == I64 {
                 self.require(cc, range[end], first);
             } else {
-                let biased = self.add_constant(range[end], i64::from(signed) << (bits - 1));
-                self.require_below(biased, 1 << bits);
+                let back = self.emit(|at| edit::wrap(at, range[end], ty, signed));
+                self.require(IntCC::Equal, range[end], back);
             }
         }
         self.ranges.insert((value, signed), range);
@@ -265,31 +252,59 @@ impl Guard<'_, '_> {
             None => self.emit(|at| edit::integer(at, ty, 0)),
         };
         // The first trip went on, so the bound is still ahead.
-        let distance = if step > 0 {
-            self.subtract(bound, first)
-        } else {
-            self.subtract(first, bound)
+        let ascends = step.exact().is_none_or(|step| step > 0);
+        let distance = match ascends {
+            true => self.subtract(bound, first),
+            false => self.subtract(first, bound),
         };
         let distance = self.widen(distance, false);
         let is_inclusive = matches!(
             cc.unsigned(),
             IntCC::UnsignedLessThanOrEqual | IntCC::UnsignedGreaterThanOrEqual
         );
-        let rounded = self.add_constant(distance, step.abs() - i64::from(!is_inclusive));
-        let divisor = self.constant(step.abs());
-        let last_trip = self.emit(|at| at.ins().udiv(rounded, divisor));
+        let stride = match step {
+            Step::Between(step, _) => self.constant(step.abs()),
+            Step::Scaled(stride, factor) => {
+                let (stride, zero) = (self.stride(stride, factor), self.constant(0));
+                // Spare short loops the division.
+                let least = self.times(stride, self.plan.min_trips);
+                self.require(IntCC::UnsignedGreaterThanOrEqual, distance, least);
+                self.require(IntCC::NotEqual, stride, zero);
+                stride
+            }
+        };
+        let rounded = self.add(distance, stride);
+        let rounded = self.add_constant(rounded, -i64::from(!is_inclusive));
+        let last_trip = match step.exact() {
+            Some(1 | -1) => rounded,
+            _ => self.emit(|at| at.ins().udiv(rounded, stride)),
+        };
         let surplus = self.add_constant(last_trip, -self.plan.min_trips);
         self.require_below(surplus, MAX_TRIPS - self.plan.min_trips);
         self.last_trip = Some(last_trip);
 
         self.follow(value);
         // Other counters can step over the bound, or wrap round it.
-        if step.abs() != 1 || is_inclusive {
-            let travelled = self.times(last_trip, step);
-            let travelled = self.emit(|at| edit::from_bits(at, travelled, 0, ty));
-            let last = self.add(first, travelled);
+        if !matches!(step.exact(), Some(1 | -1)) || is_inclusive {
+            let last = self.emit(|at| {
+                let travelled = at.ins().imul(last_trip, stride);
+                let travelled = edit::from_bits(at, travelled, 0, ty);
+                if ascends {
+                    at.ins().iadd(first, travelled)
+                } else {
+                    at.ins().isub(first, travelled)
+                }
+            });
             self.require(cc.complement(), last, bound);
         }
+    }
+
+    /// The step `factor * value`, having required that it is small.
+    fn stride(&mut self, value: Value, factor: i64) -> Value {
+        let value = self.anchor(value);
+        let value = self.widen(value, false);
+        self.require_below(value, MAX_STRIDE);
+        self.times(value, factor)
     }
 
     /// The first byte of `extent`, and how many bytes it has.

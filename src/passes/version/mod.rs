@@ -16,16 +16,21 @@
 //! index wraps. Then every store of every trip, the first included, stays in the range that the
 //! test computed, and so misses the cells. The test also checks that no index wraps.
 //!
+//! Where a base is loaded only on the trips that store, the "first" trip is the first such one.
+//!
 //! Cells that the loop stores to, or reads only on some paths, are marked with what the test has
 //! shown, for promotion and LICM to use.
 
 mod cells;
+mod clusters;
 mod guard;
+pub(crate) mod in_loop;
 mod plan;
 
 use crate::context::Context;
 use crate::loops::Body;
 use crate::remark::{Reason, Transform};
+use cranelift_codegen::ir::Inst;
 use plan::Plan;
 
 pub(crate) fn run(cx: &mut Context) {
@@ -42,11 +47,13 @@ pub(crate) fn run(cx: &mut Context) {
     });
     cx.close_loops(&bodies);
     for mut body in bodies {
+        cx.hoist_pure(&body, &body.blocks);
         // Closing the other loops may have renamed values that the first plan mentioned.
         let Ok(plan) = plan::make(cx, &body) else {
             continue;
         };
-        if !cx.can_grow(2 * body.size(cx.func())) {
+        let copies = if plan.via == body.header { 2 } else { 3 };
+        if !cx.can_grow(copies * body.size(cx.func())) {
             cx.decline(
                 Transform::VersionLoop,
                 Some(body.header),
@@ -60,19 +67,24 @@ pub(crate) fn run(cx: &mut Context) {
 }
 
 fn version(cx: &mut Context, body: &mut Body, plan: &Plan) {
-    let trip = cx.peel(body);
+    let trip = cx.peel_through(body, plan.via);
     let (slow, fallback) = cx.copy_loop(body);
     cx.tables.block_marks[slow.block(body.header)].fallback = true;
     guard::build(cx, body, plan, &trip, fallback);
 
-    for &(inst, group) in &plan.cells.groups {
-        let marks = &mut cx.tables.inst_marks[inst];
-        (marks.tested_in, marks.group) = (body.header.into(), group);
-    }
+    mark_groups(cx, body, &plan.cells.groups);
     for check in &plan.checks {
         cx.reuse(body, check.inst, trip.inst(check.inst));
     }
     for &(inst, twin) in &plan.cells.reused {
         cx.reuse(body, inst, trip.inst(twin));
+    }
+}
+
+/// Records that, in `body`, only stores of its own group overlap an access of a group but zero.
+fn mark_groups(cx: &mut Context, body: &Body, groups: &[(Inst, u16)]) {
+    for &(inst, group) in groups {
+        let marks = &mut cx.tables.inst_marks[inst];
+        (marks.tested_in, marks.group) = (body.header.into(), group);
     }
 }

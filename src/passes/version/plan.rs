@@ -5,11 +5,11 @@ use crate::context::Context;
 use crate::ir::{self, Comparison, Effect, Test};
 use crate::loops::{Body, Counter, Evolution, Induction, Step};
 use crate::remark::{Reason, Refusal};
-use cranelift_codegen::ir::{Inst, Value};
-use rustc_hash::FxHashMap;
+use cranelift_codegen::ir::{Block, Inst, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The largest loop that is versioned, which bounds the quadratic parts of the search.
-const MAX_SIZE: usize = 600;
+pub(super) const MAX_SIZE: usize = 600;
 
 /// The most comparisons that one test makes.
 const MAX_TESTS: usize = 32;
@@ -36,6 +36,11 @@ pub(super) struct Check {
 }
 
 pub(super) struct Plan {
+    /// The block that the trip ahead of the test must pass.
+    pub via: Block,
+    /// The blocks that such a trip is certain to run.
+    pub passed: FxHashSet<Block>,
+    pub gain: usize,
     pub cells: Cells,
     pub checks: Vec<Check>,
     /// The exit that bounds the trips.
@@ -55,10 +60,38 @@ pub(super) fn make(cx: &mut Context, body: &Body) -> Result<Plan, Option<Refusal
     {
         return Err(None);
     }
-    let cells = (size <= MAX_SIZE)
-        .then(|| cells::find(cx, body))
-        .flatten()
-        .ok_or(Some(Reason::Budget.into()))?;
+    if size > MAX_SIZE {
+        return Err(Some(Reason::Budget.into()));
+    }
+    let plain = make_via(cx, body, size, body.header);
+    let is_stuck = match &plain {
+        Ok(plan) => plan.cells.unbounded.is_some(),
+        Err(refusal) => refusal.is_some_and(|refusal| refusal.reason == Reason::Unbounded),
+    };
+    // The base of a conditional store may be loaded only on the trips that store.
+    let stores = |&&block: &&Block| {
+        let mut insts = cx.func().layout.block_insts(block);
+        !body.is_on_spine(block)
+            && !cx.is_cold(block)
+            && insts.any(|inst| matches!(cx.effect(inst), Effect::Store(_)))
+    };
+    match body.blocks.iter().rfind(stores).filter(|_| is_stuck) {
+        Some(&via) => match make_via(cx, body, size, via) {
+            Ok(plan) if plan.gain > plain.as_ref().map_or(0, |plain| plain.gain) => Ok(plan),
+            _ => plain,
+        },
+        None => plain,
+    }
+}
+
+fn make_via(
+    cx: &mut Context,
+    body: &Body,
+    size: usize,
+    via: Block,
+) -> Result<Plan, Option<Refusal>> {
+    let passed = body.spine_through(cx, via);
+    let cells = cells::find(cx, body, &passed).ok_or(Some(Reason::Budget.into()))?;
     let induction = Induction::of(cx, body, &cells.invariance, &cells.counters);
     let counter = induction.counter(cx);
     let is_reused = |inst| cells.reused.iter().any(|pair| pair.0 == inst);
@@ -84,6 +117,9 @@ pub(super) fn make(cx: &mut Context, body: &Body) -> Result<Plan, Option<Refusal
     let min_trips = (3 + TEST_COST * (tests + 1) / gain) as i64;
     let evolutions = induction.into_evolutions();
     Ok(Plan {
+        via,
+        passed,
+        gain,
         cells,
         checks,
         counter,
