@@ -195,6 +195,10 @@ impl Hoister<'_> {
     }
 
     fn judge_reading_call(&mut self, cx: &mut Context, call: Inst) -> Result<(), Refusal> {
+        // It may be waiting for another thread, and would have to wait again on each trip.
+        if matches!(cx.effect(call), Effect::Call(callee) if !callee.returns) {
+            return Err(Reason::Poll.into());
+        }
         let memory = self.memory(cx);
         let writing_call = memory
             .calls

@@ -11,10 +11,15 @@
 //!   delete together with its trap; and
 //! - each volatile access.
 //!
+//! Cranelift also names the memory state at a join after the block's first instruction. If that is
+//! a store in a loop, it takes the store for unobserved by the next trip, and deletes it when the
+//! same address is stored to after the loop. So no join is left starting with a store.
+//!
 //! This is no optimisation. It runs last, whatever the list of passes.
 
 use crate::alias::Object;
 use crate::context::Context;
+use crate::edit;
 use crate::ir::{self, Access, Effect};
 use crate::promises::Regions;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -39,6 +44,7 @@ pub(crate) fn run(cx: &mut Context, has_polls: bool) {
     }
     if cx.edits > 0 {
         find_write_backs(cx, &mut exposed);
+        pad_joins(cx);
     }
     fence_all(cx, exposed.drain(..));
     if cx.edits > 0 && cx.func().dfg.alias_regions.len() > 0 {
@@ -54,6 +60,21 @@ fn fence_all(cx: &mut Context, insts: impl Iterator<Item = Inst>) {
         {
             cx.insert(inst, |at| at.ins().sequence_point());
         }
+    }
+}
+
+fn pad_joins(cx: &mut Context) {
+    let func = cx.func();
+    let joins = func
+        .layout
+        .blocks()
+        .filter(|&block| cx.graph().all_preds(block).len() > 1);
+    let firsts = joins.map(|block| ir::first_inst(func, block));
+    for store in firsts
+        .filter(|&inst| ir::opcode(func, inst).can_store())
+        .collect::<Vec<_>>()
+    {
+        cx.insert(store, |at| edit::integer(at, ir::WORD, 0));
     }
 }
 
