@@ -41,7 +41,11 @@ pub fn dump(module: &impl Module, id: FuncId, func: &Function) {
     func.name = UserFuncName::user(0, id.as_u32());
     let name = module.declarations().get_function_decl(id).linkage_name(id);
     let file = fs::File::options().create(true).append(true).open(path);
-    let text = format!("\n; {name}\n{func}");
+    let mut text = format!("\n; {name}\n{func}");
+    // Cranelift prints a symbol as an index into a table that it leaves out.
+    for (index, symbol) in func.params.user_named_funcs() {
+        text = text.replace(&format!(" {index}\n"), &format!(" {symbol}\n"));
+    }
     file.and_then(|mut file| file.write_all(text.as_bytes()))
         .expect("CLIF_OPT_DUMP");
 }
