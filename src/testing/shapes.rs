@@ -1,6 +1,8 @@
 //! Functions of any size, in the shapes that tempt an optimiser into super-linear work.
 
+use crate::ir;
 use cranelift_codegen::ir::Function;
+use rustc_hash::FxHashMap;
 use std::thread;
 
 /// A family of functions, each made of copies of one piece.
@@ -35,6 +37,7 @@ impl Shape {
         INTERPRETER,
         ONE_BLOCK,
         ALIAS_CHAIN,
+        PARAMETER_CHAIN,
         IADD_CHAIN,
     ];
 
@@ -44,7 +47,7 @@ impl Shape {
         let repeat =
             |template| -> String { numbers.clone().map(|n| expand(template, n)).collect() };
         let table: Vec<_> = numbers.clone().map(|n| format!("block{n}0")).collect();
-        format!(
+        renumber(&format!(
             "function %{}(i64, i64, i64) -> i64 {{\n    fn0 = %callee(i64){}\n\
              block0(v0: i64, v1: i64, v2: i64):\n    v3 = iconst.i64 1{}{}{}\n}}\n\
              ; input: 0x100000, 0x100ff0, 2\n",
@@ -53,13 +56,15 @@ impl Shape {
             self.prologue,
             repeat(self.piece),
             expand(self.epilogue, pieces + 1).replace("TABLE", &table.join(", ")),
-        )
+        ))
     }
 
     /// The function with `pieces` pieces.
     pub fn with_pieces(&self, pieces: usize) -> Function {
         let functions = cranelift_reader::parse_functions(&self.text(pieces));
-        functions.expect("the templates are valid").remove(0)
+        let mut func = functions.expect("the templates are valid").remove(0);
+        turn_casts_into_aliases(&mut func);
+        func
     }
 
     /// How many pieces make about `instructions` instructions.
@@ -96,6 +101,38 @@ fn expand(template: &str, number: usize) -> String {
     ];
     let replace = |text: String, &(mark, n): &(char, usize)| text.replace(mark, &n.to_string());
     marks.iter().fold(template.to_owned(), replace)
+}
+
+/// Numbers the entities without gaps, which would inflate every table and pass the reader's limit.
+fn renumber(text: &str) -> String {
+    let mut numbers = ["block", "region", "ss", "v"].map(|kind| (kind, FxHashMap::default()));
+    let mut dense = String::with_capacity(text.len());
+    for token in text.split_inclusive(|c: char| !c.is_alphanumeric()) {
+        let word = token.trim_end_matches(|c: char| !c.is_alphanumeric());
+        let kind = word.trim_end_matches(|c: char| c.is_ascii_digit());
+        match numbers.iter_mut().find(|(known, _)| *known == kind) {
+            Some((_, numbers)) => {
+                let next = numbers.len();
+                let number = numbers.entry(word).or_insert(next);
+                dense += &format!("{kind}{number}{}", &token[word.len()..]);
+            }
+            None => dense += token,
+        }
+    }
+    dense
+}
+
+/// The reader takes quadratic time over a chain of aliases, so templates write them as casts.
+fn turn_casts_into_aliases(func: &mut Function) {
+    let blocks: Vec<_> = func.layout.blocks().collect();
+    let casts = ir::insts_of(func, &blocks).filter_map(|i| Some((i, ir::scalar_bitcast(func, i)?)));
+    // Backwards, since a new alias skips those that exist.
+    for (cast, operand) in casts.rev().collect::<Vec<_>>() {
+        let result = func.dfg.first_result(cast);
+        func.layout.remove_inst(cast);
+        func.dfg.clear_results(cast);
+        func.dfg.change_to_alias(result, operand);
+    }
 }
 
 /// Pieces that follow each other, each from `block#0` to `block^0`.
@@ -347,9 +384,25 @@ pub const ONE_BLOCK: Shape = Shape {
 pub const ALIAS_CHAIN: Shape = Shape {
     name: "alias_chain",
     piece: "
-  v#1 -> v<1
+    v#1 = bitcast.i64 v<1
     istore8 v4, v#1+#",
     ..LOOP_BLOCK
+};
+
+/// Loops in a row that hand one pointer on through their parameters, as front ends leave it.
+pub const PARAMETER_CHAIN: Shape = Shape {
+    name: "parameter_chain",
+    prologue: "
+    jump block20(v0, v2)",
+    piece: "
+block#0(v#1: i64, v#2: i64):
+    v#3 = isub v#2, v3
+    istore8 v#3, v#1
+    brif v#3, block#0(v#1, v#3), block^0(v#1, v2)",
+    epilogue: "
+block^0(v4: i64, v5: i64):
+    return v4",
+    ..ROW
 };
 
 /// One loop in which each address is computed from the one before.
