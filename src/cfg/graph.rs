@@ -13,6 +13,7 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Value};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
+use std::mem::{replace, take};
 
 /// One destination of one terminator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -73,6 +74,8 @@ pub(crate) enum Change {
 struct Node {
     preds: SmallVec<[Edge; 2]>,
     succs: SmallVec<[Block; 4]>,
+    /// Where each edge out is listed among the predecessors of its target.
+    listed_at: SmallVec<[u32; 4]>,
     parent: PackedOption<Block>,
     reachable: bool,
     /// The last deletion during which this block was found to hang from the entry.
@@ -177,34 +180,51 @@ impl Graph {
     /// Catches up with a new or removed terminator of `block`.
     pub(crate) fn refresh(&mut self, func: &Function, block: Block) {
         // New edges go in before old ones come out, so that what both reach is never lost.
-        let old = std::mem::take(&mut self.nodes[block].succs);
+        let node = &mut self.nodes[block];
+        let (old, listed_at) = (take(&mut node.succs), take(&mut node.listed_at));
         self.add_edges(func, block);
-        let new = self.nodes[block].succs.len();
-        self.nodes[block].succs.extend_from_slice(&old);
-        for index in 0..new {
-            self.connect(block, self.nodes[block].succs[index]);
+        let new = self.succs(block).len();
+        for (index, (&to, &position)) in (new..).zip(old.iter().zip(&listed_at)) {
+            self.nodes[to].preds[position as usize] = Edge::new(block, index);
         }
-        for (index, &to) in old.iter().enumerate().rev() {
-            self.nodes[block].succs.pop();
-            self.disconnect(Edge::new(block, index), to);
+        self.nodes[block].succs.extend_from_slice(&old);
+        self.nodes[block].listed_at.extend_from_slice(&listed_at);
+        for index in 0..new {
+            self.connect(block, self.succs(block)[index]);
+        }
+        for &to in old.iter().rev() {
+            let node = &mut self.nodes[block];
+            node.succs.pop();
+            let position = node.listed_at.pop().expect("each edge is listed");
+            self.disconnect(block, to, position);
         }
     }
 
     /// Catches up with `edge` now entering `to`.
     pub(crate) fn retarget(&mut self, edge: Edge, to: Block) {
-        let succs = &mut self.nodes[edge.from].succs;
-        let old = std::mem::replace(&mut succs[edge.index as usize], to);
-        self.nodes[to].preds.push(edge);
+        let (index, position) = (edge.index as usize, self.list(edge, to));
+        let node = &mut self.nodes[edge.from];
+        let old = replace(&mut node.succs[index], to);
+        let old_position = replace(&mut node.listed_at[index], position);
         self.connect(edge.from, to);
-        self.disconnect(edge, old);
+        self.disconnect(edge.from, old, old_position);
     }
 
     fn add_edges(&mut self, func: &Function, from: Block) {
         for (index, call) in ir::destinations(func, from).iter().enumerate() {
             let to = call.block(&func.dfg.value_lists);
-            self.nodes[from].succs.push(to);
-            self.nodes[to].preds.push(Edge::new(from, index));
+            let position = self.list(Edge::new(from, index), to);
+            let node = &mut self.nodes[from];
+            node.succs.push(to);
+            node.listed_at.push(position);
         }
+    }
+
+    /// Adds `edge` to the predecessors of `to`, and gives its position among them.
+    fn list(&mut self, edge: Edge, to: Block) -> u32 {
+        let preds = &mut self.nodes[to].preds;
+        preds.push(edge);
+        preds.len() as u32 - 1
     }
 
     fn connect(&mut self, from: Block, to: Block) {
@@ -234,14 +254,17 @@ impl Graph {
         }
     }
 
-    fn disconnect(&mut self, edge: Edge, to: Block) {
+    /// Drops the edge that is listed at `position` among the predecessors of `to`.
+    fn disconnect(&mut self, from: Block, to: Block, position: u32) {
         let preds = &mut self.nodes[to].preds;
-        let at = preds.iter().rposition(|&pred| pred == edge);
-        preds.swap_remove(at.expect("the edge is recorded"));
-        if self.is_reachable(edge.from) {
+        preds.swap_remove(position as usize);
+        if let Some(&moved) = preds.get(position as usize) {
+            self.nodes[moved.from].listed_at[moved.index as usize] = position;
+        }
+        if self.is_reachable(from) {
             self.changes.push(Change::Rewired(to));
-            if self.nodes[to].parent == edge.from.into() {
-                self.adopt(to, edge.from);
+            if self.nodes[to].parent == from.into() {
+                self.adopt(to, from);
             }
         }
     }

@@ -1,10 +1,13 @@
 //! Control flow: edges and reachability kept up to date, and snapshots of dominators and loops.
 
+mod forest;
 mod graph;
+mod ladder;
 mod phi;
 mod structure;
 
 pub(crate) use graph::Change;
 pub use graph::{Edge, Graph};
+pub(crate) use ladder::Ladder;
 pub(crate) use phi::{PhiGraph, PhiSolver};
 pub use structure::{Loop, Structure};

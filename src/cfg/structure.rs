@@ -1,10 +1,10 @@
-//! Dominators and the loop forest, on Cranelift's own analyses.
+//! Dominators and the loop forest.
 
+use super::forest::Forest;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function};
-use cranelift_codegen::loop_analysis::LoopAnalysis;
 
 pub use cranelift_codegen::loop_analysis::Loop;
 
@@ -28,7 +28,7 @@ pub struct Structure {
     flow: ControlFlowGraph,
     /// The dominator tree.
     pub dominators: DominatorTree,
-    loops: LoopAnalysis,
+    forest: Forest,
     nesting: SecondaryMap<Loop, Nesting>,
 }
 
@@ -37,7 +37,7 @@ impl Default for Structure {
         Self {
             flow: ControlFlowGraph::new(),
             dominators: DominatorTree::new(),
-            loops: LoopAnalysis::new(),
+            forest: Forest::default(),
             nesting: SecondaryMap::new(),
         }
     }
@@ -48,11 +48,10 @@ impl Structure {
     pub fn compute(&mut self, func: &Function) {
         self.flow.compute(func);
         self.dominators.compute(func, &self.flow);
-        self.loops.compute(func, &self.flow, &self.dominators);
+        self.forest.compute(&self.flow, &self.dominators);
 
-        // Cranelift numbers each loop after its parent.
         self.nesting.clear();
-        for inner in self.loops.loops().rev() {
+        for inner in self.forest.loops.keys().rev() {
             self.nesting[inner].count += 1;
             if let Some(outer) = self.parent(inner) {
                 let Nesting { count, height, .. } = self.nesting[inner];
@@ -62,7 +61,7 @@ impl Structure {
             }
         }
         let mut top_level = Nesting::default();
-        for inner in self.loops.loops() {
+        for inner in self.forest.loops.keys() {
             let count = self.nesting[inner].count;
             let outer = match self.parent(inner) {
                 Some(outer) => &mut self.nesting[outer],
@@ -102,28 +101,28 @@ impl Structure {
 
     /// The loops, each before the loops that contain it.
     pub fn loops(&self) -> impl DoubleEndedIterator<Item = Loop> + ExactSizeIterator + use<> {
-        self.loops.loops().rev()
+        self.forest.loops.keys().rev()
     }
 
     /// The block through which `lp` is entered.
     pub fn header(&self, lp: Loop) -> Block {
-        self.loops.loop_header(lp)
+        self.forest.loops[lp].header
     }
 
     /// The smallest loop around `lp`.
     pub fn parent(&self, lp: Loop) -> Option<Loop> {
-        self.loops.loop_parent(lp)
+        self.forest.loops[lp].parent.expand()
     }
 
     /// The smallest loop around `block`.
     #[inline]
     pub fn loop_of(&self, block: Block) -> Option<Loop> {
-        self.loops.innermost_loop(block)
+        self.forest.innermost[block].expand()
     }
 
     /// The loop that `block` is the header of.
     pub fn loop_headed_by(&self, block: Block) -> Option<Loop> {
-        self.loops.is_loop_header(block)
+        self.loop_of(block).filter(|&lp| self.header(lp) == block)
     }
 
     /// Whether `block` is in `lp`, at any depth.

@@ -2,12 +2,15 @@
 
 use super::Variable;
 use super::blocks::call_mut;
-use crate::cfg::Edge;
+use crate::cfg::{Edge, Ladder};
 use crate::context::Context;
 use crate::ir;
 use cranelift_codegen::ir::{Block, Inst, Value, ValueDef};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
+
+/// Up to this many searches across a function cost less than finding its dominators.
+const MAX_UNAIDED_SEARCHES: usize = 64;
 
 /// What [`Context::copy_blocks`] made.
 #[derive(Default)]
@@ -115,6 +118,7 @@ impl Context<'_> {
         let uses = self.find_uses(scope.iter().copied(), |cx, value, block| {
             originals.contains_key(&value) && ir::defining_block(cx.func, value) != Some(block)
         });
+        let ladder = self.ladder_for(&uses, scope);
         let mut variables = FxHashMap::default();
         self.rewrite_uses(&uses, |cx, value, block| {
             let original = originals[&value];
@@ -128,7 +132,11 @@ impl Context<'_> {
                 }
                 variable
             });
-            variable.at_start(cx, block)
+            let homes = (twins[&original].iter()).filter_map(|&v| ir::defining_block(cx.func, v));
+            let start = ladder
+                .as_ref()
+                .map_or(block, |it| it.gateway(block, homes, |_| false));
+            variable.at_start(cx, start)
         });
     }
 
@@ -193,6 +201,14 @@ impl Context<'_> {
             }
         }
         uses
+    }
+
+    /// Shortcuts from `uses` back towards their definitions, if searching `scope` block by block
+    /// for each of them might take quadratic time.
+    pub(crate) fn ladder_for(&mut self, uses: &[(Inst, Value)], scope: &[Block]) -> Option<Ladder> {
+        let worst = uses.len() * scope.len();
+        (worst > MAX_UNAIDED_SEARCHES * self.func.dfg.num_blocks())
+            .then(|| Ladder::new(self.structure()))
     }
 
     /// Replaces each of `uses` with what `replacement` gives for its value and block.

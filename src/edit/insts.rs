@@ -142,10 +142,14 @@ impl Context<'_> {
             .mem_flags
             .insert(flags)
             .expect("the table of flags has room");
-        *dfg.insts[inst].memflags_mut().expect("a load or store") = new;
+        let own = dfg.insts[inst].memflags_mut().expect("a load or store");
+        let old = std::mem::replace(own, new);
+        self.edits += 1;
         // In another region it is another access, and in a volatile one even a load is a def.
-        self.note_removed(inst);
-        self.note_inserted(inst);
+        if dfg.mem_flags[old].alias_region() != flags.alias_region() {
+            self.note_removed(inst);
+            self.note_inserted(inst);
+        }
     }
 
     pub(super) fn rewrite_operands(&mut self, inst: Inst, mut map: impl FnMut(Value) -> Value) {

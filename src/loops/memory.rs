@@ -9,6 +9,7 @@ use crate::context::Context;
 use crate::ir::{self, Access, Effect, Effects};
 use cranelift_codegen::ir::{Block, Inst};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// A query gives up, and blames the next call, after ruling out this many.
 const MAX_CALLS_CHECKED: usize = 256;
@@ -19,12 +20,14 @@ pub struct Cell {
     pub location: Location,
     /// The accesses, in reverse postorder.
     pub accesses: Vec<Access>,
+    /// Their instructions, sorted.
+    insts: SmallVec<[Inst; 4]>,
 }
 
 impl Cell {
     /// Whether `inst` is one of the accesses.
     pub fn has(&self, inst: Inst) -> bool {
-        self.accesses.iter().any(|access| access.inst == inst)
+        self.insts.binary_search(&inst).is_ok()
     }
 
     /// The accesses that write.
@@ -193,6 +196,7 @@ impl LoopMemory {
                     cells.push(Cell {
                         location,
                         accesses: Vec::new(),
+                        insts: SmallVec::new(),
                     });
                     cells.len() - 1
                 });
@@ -200,6 +204,11 @@ impl LoopMemory {
             }
         }
         cells.retain(|cell| cell.stores().next().is_some());
+        for cell in &mut cells {
+            cell.insts
+                .extend(cell.accesses.iter().map(|access| access.inst));
+            cell.insts.sort_unstable();
+        }
         cells
     }
 

@@ -42,11 +42,17 @@ impl Context<'_> {
             owner(cx, value)
                 .is_some_and(|body| !loop_of(block).is_some_and(|own| std::ptr::eq(own, body)))
         });
+        let ladder = self.ladder_for(&uses, scope);
         let mut variables = FxHashMap::default();
         self.rewrite_uses(&uses, |cx, value, block| {
             let (ty, body) = (cx.func.dfg.value_type(value), owner(cx, value));
             let variable = variables.entry(value).or_insert_with(|| Variable::new(ty));
-            variable.at_start_leaving(cx, block, |block| body?.contains(block).then_some(value))
+            let is_inside = |block| body.is_some_and(|body| body.contains(block));
+            let header = body.iter().map(|body| body.header);
+            let start = ladder
+                .as_ref()
+                .map_or(block, |it| it.gateway(block, header, is_inside));
+            variable.at_start_leaving(cx, start, |block| is_inside(block).then_some(value))
         });
     }
 

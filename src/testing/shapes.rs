@@ -19,12 +19,15 @@ pub struct Shape {
     piece: &'static str,
     /// What follows the last piece. `TABLE` lists the block with which each piece starts.
     epilogue: &'static str,
+    /// What each piece adds to the epilogue, in place of `ECHOES`.
+    echo: &'static str,
 }
 
 impl Shape {
     /// Every shape.
     pub const ALL: &[Shape] = &[
         LOOPS_IN_A_ROW,
+        LATE_USES,
         DEEP_NEST,
         CELLS,
         UNRELATED_STORES,
@@ -55,7 +58,9 @@ impl Shape {
             repeat(self.declaration),
             self.prologue,
             repeat(self.piece),
-            expand(self.epilogue, pieces + 1).replace("TABLE", &table.join(", ")),
+            expand(self.epilogue, pieces + 1)
+                .replace("TABLE", &table.join(", "))
+                .replace("ECHOES", &repeat(self.echo)),
         ))
     }
 
@@ -69,7 +74,7 @@ impl Shape {
 
     /// How many pieces make about `instructions` instructions.
     pub fn pieces_for(&self, instructions: usize) -> usize {
-        instructions / self.piece.matches("\n    ").count()
+        instructions / [self.piece, self.echo].concat().matches("\n    ").count()
     }
 
     /// The function of about `instructions` instructions.
@@ -142,6 +147,7 @@ const ROW: Shape = Shape {
     prologue: "
     jump block20",
     piece: "",
+    echo: "",
     epilogue: "
 block^0:
     return v2",
@@ -195,6 +201,29 @@ block#2:
 block#3:
     v#6 = isub v#1, v3
     brif v#6, block#1(v#6), block^0",
+    ..ROW
+};
+
+/// Loops in a row that are tested at the top, and whose results are used only after the last.
+pub const LATE_USES: Shape = Shape {
+    name: "late_uses",
+    piece: "
+block#0:
+    jump block#1(v2, v3)
+block#1(v#1: i64, v#2: i64):
+    brif v#1, block#2, block^0
+block#2:
+    v#3 = load.i64 v0
+    v#4 = iadd v#2, v#3
+    v#5 = iadd v1, v#1
+    istore8 v#4, v#5
+    v#6 = isub v#1, v3
+    jump block#1(v#6, v#4)",
+    echo: "
+    istore32 v#2, v0+$",
+    epilogue: "
+block^0:ECHOES
+    return v2",
     ..ROW
 };
 
@@ -341,6 +370,7 @@ block#2:
     epilogue: "
 block^0:
     return v#2",
+    ..ROW
 };
 
 /// A `br_table` in a loop, with an arm per piece.

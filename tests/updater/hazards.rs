@@ -205,3 +205,31 @@ fn an_update_crosses_thousands_of_joins_on_a_small_stack() {
         shapes::on_small_stack(update);
     }
 }
+
+#[test]
+fn an_unreachable_block_belongs_to_no_loop() {
+    let func = parse(
+        "function %f(i32) {
+        block0(v0: i32):
+            jump block1
+        block1:
+            jump block2
+        block2:
+            brif v0, block1, block3
+        block3:
+            jump block4
+        block4:
+            brif v0, block3, block5
+        block5:
+            return
+        block6:
+            brif v0, block2, block4
+        }",
+    );
+    edit(&func, |cx| {
+        let structure = cx.structure();
+        assert_eq!(structure.loop_of(block(6)), None);
+        let parents: Vec<_> = structure.loops().map(|lp| structure.parent(lp)).collect();
+        assert_eq!(parents, [None, None]);
+    });
+}

@@ -168,13 +168,12 @@ impl Planner<'_> {
     ) -> Result<(Type, Initial, Exposure), Refusal> {
         let first = cell.accesses[0];
         let ty = cell.loads().next().unwrap_or(&first).ty;
-        let own: FxHashSet<_> = cell.accesses.iter().map(|access| access.inst).collect();
         if let Some(poll) = cell.accesses.iter().find(|access| cx.is_poll(access.inst)) {
             return Err(Reason::Poll.because_of(poll.inst));
         }
         if let Some(writer) = self
             .memory
-            .writer(cx, first.inst, &cell.location, |inst| own.contains(&inst))
+            .writer(cx, first.inst, &cell.location, |inst| cell.has(inst))
         {
             return Err(Reason::Clobbered.because_of(writer));
         }
@@ -197,7 +196,7 @@ impl Planner<'_> {
             return Err(Reason::Pressure.into());
         }
 
-        let exposure = self.exposure(cx, cell, &own);
+        let exposure = self.exposure(cx, cell);
         let initial = match (self.earlier_store(cx, &cell.location, ty), exposure.load) {
             (Some(store), _) => Initial::Stored(store),
             (None, None) => Initial::Unused,
@@ -294,14 +293,15 @@ impl Planner<'_> {
         })
     }
 
-    fn exposure(&self, cx: &Context, cell: &Cell, own: &FxHashSet<Inst>) -> Exposure {
+    fn exposure(&self, cx: &Context, cell: &Cell) -> Exposure {
         let mut exposure = Exposure::default();
-        let mut seen = FxHashSet::from_iter([self.body.header]);
+        let mut seen = vec![false; self.body.blocks.len()];
+        seen[0] = true;
         let mut work = vec![self.body.header];
         'blocks: while let Some(block) = work.pop() {
             for inst in cx.func().layout.block_insts(block) {
                 exposure.trap |= is_explicit_trap(cx, inst);
-                match cx.access(inst).filter(|_| own.contains(&inst)) {
+                match cx.access(inst).filter(|_| cell.has(inst)) {
                     Some(access) if access.is_store => continue 'blocks,
                     // The first access is the one that may be certain to run.
                     Some(load) if exposure.load.is_none() || inst == cell.accesses[0].inst => {
@@ -311,10 +311,10 @@ impl Planner<'_> {
                 }
             }
             for &succ in cx.graph().succs(block) {
-                if !self.body.contains(succ) {
-                    exposure.exit = true;
-                } else if seen.insert(succ) {
-                    work.push(succ);
+                match self.body.position(succ) {
+                    None => exposure.exit = true,
+                    Some(at) if !std::mem::replace(&mut seen[at], true) => work.push(succ),
+                    Some(_) => {}
                 }
             }
         }
