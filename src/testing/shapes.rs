@@ -189,8 +189,8 @@ pub const LOOPS_IN_A_ROW: Shape = Shape {
 block#0:
     jump block#1(v2)
 block#1(v#1: i64):
-    v#2 = load.i64 v0
-    v#3 = load.i64 v0+8
+    v#2 = udiv v1, v2
+    v#3 = load.i64 v0
     v#4 = iadd v#2, v#3
     store v#4, v0
     brif v1, block#2, block#3

@@ -1,0 +1,94 @@
+//! Large functions optimise on a small stack, within the growth budget, and with full precision.
+//! `benches/scale.rs` measures how long they take.
+
+#![cfg(feature = "testing")]
+
+use clif_opt::testing::check::{Effort, check};
+use clif_opt::testing::shapes::{self, Shape};
+use clif_opt::testing::target::x86_64;
+use clif_opt::text::SourceFile;
+use clif_opt::{Growth, Optimizer, Options, Transform, ir};
+use cranelift_codegen::ir::Function;
+
+/// Optimises on a small stack, and gives the transforms that were applied.
+fn optimize(func: &mut Function, growth: Growth) -> Vec<Transform> {
+    let mut options = Options::default();
+    (options.remarks, options.growth) = (true, growth);
+    let mut optimizer = Optimizer::new(options);
+    shapes::on_small_stack(|| optimizer.run(func, &*x86_64()).map(drop).unwrap());
+    let remarks = optimizer.report().remarks.iter();
+    let applied = remarks.filter(|remark| remark.declined.is_none());
+    applied.map(|remark| remark.transform).collect()
+}
+
+/// Compares with a run that may copy nothing, since promotion adds instructions of its own. The
+/// tests and preheaders that come with a copy are not charged to the budget, hence the factor.
+fn assert_within_budget(mut func: Function) -> Vec<Transform> {
+    let growth = Growth::default();
+    let budget = growth.instructions + shapes::size(&func) * growth.percent / 100;
+    let mut uncopied = func.clone();
+    let nothing = Growth {
+        instructions: 0,
+        percent: 0,
+    };
+    optimize(&mut uncopied, nothing);
+    let transforms = optimize(&mut func, growth);
+    let added = shapes::size(&func).saturating_sub(shapes::size(&uncopied));
+    assert!(
+        added <= 4 * budget,
+        "{} grew by {added} of {budget}",
+        func.name
+    );
+    transforms
+}
+
+#[test]
+fn every_shape_stays_within_the_stack_and_the_budget() {
+    for shape in Shape::ALL {
+        assert_within_budget(shape.with_size(5000));
+    }
+}
+
+#[test]
+fn every_shape_keeps_its_behaviour() {
+    let mut options = Options::default();
+    options.verify = true;
+    let effort = Effort {
+        attempts: 0,
+        fuel: 100_000,
+    };
+    for shape in Shape::ALL {
+        let file = SourceFile::parse(shape.name, &shape.text(300)).unwrap();
+        let findings = check(&file, &*x86_64(), &options, effort).unwrap();
+        assert_eq!(findings[0].agreed, 1, "{findings:?}");
+    }
+}
+
+#[test]
+fn up_to_twenty_invariant_conditions_stay_within_the_budget() {
+    let funcs = (1..=20).map(|count| shapes::INVARIANT_BRANCHES.with_pieces(count));
+    let transforms: Vec<_> = funcs.flat_map(assert_within_budget).collect();
+    assert!(transforms.contains(&Transform::UnswitchFull));
+}
+
+#[test]
+fn five_thousand_loops_in_a_row_are_all_optimised() {
+    let mut func = shapes::LOOPS_IN_A_ROW.with_pieces(5000);
+    let transforms = optimize(&mut func, Growth::default());
+    let hoists = transforms.iter().filter(|&&t| t == Transform::HoistCheck);
+    assert!(hoists.count() >= 5000);
+}
+
+#[test]
+fn a_load_is_hoisted_past_five_thousand_unrelated_stores() {
+    let mut func = shapes::UNRELATED_STORES.with_pieces(5000);
+    optimize(&mut func, Growth::default());
+    Optimizer::new(Options::default()).analyze(&func, &*x86_64(), |cx| {
+        let (structure, blocks) = (cx.structure(), cx.graph().rpo());
+        let accesses = ir::insts_of(cx.func(), &blocks).filter_map(|inst| cx.access(inst));
+        let loops: Vec<_> = (accesses.filter(|access| !access.is_store))
+            .map(|load| structure.loop_of(ir::block_of(cx.func(), load.inst)))
+            .collect();
+        assert_eq!((structure.loops().len(), loops), (1, vec![None]));
+    });
+}
