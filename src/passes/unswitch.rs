@@ -32,6 +32,10 @@ const SIZE_PER_GAIN: usize = 20;
 /// The most distinct destinations of a `br_table` that is unswitched.
 const MAX_ARMS: usize = 8;
 
+/// How often one run unswitches what began as one loop. Each time costs a look at its whole body,
+/// and the budget for copying does not limit exits.
+const MAX_DEPTH: usize = 16;
+
 /// An instruction that depends on an invariant condition.
 #[derive(Clone, Copy)]
 struct Use {
@@ -59,11 +63,15 @@ pub(crate) fn run(cx: &mut Context) {
     let bodies: Vec<_> = bodies.filter(|body| plan(cx, body).is_some()).collect();
     cx.close_loops(&bodies);
     // Breadth first, so that all outcomes of a test get their share of the budget.
-    let mut queue = VecDeque::from(bodies);
-    while let Some(mut body) = queue.pop_front() {
+    let mut queue = VecDeque::from_iter(bodies.into_iter().map(|body| (body, 0)));
+    while let Some((mut body, depth)) = queue.pop_front() {
         let mut scopes = Vec::new();
         let (header, blocks) = (Some(body.header), body.blocks.clone());
         match plan(cx, &body) {
+            Some(_) if depth == MAX_DEPTH => {
+                cx.decline(Transform::UnswitchTrivial, header, None, Reason::Budget);
+                continue;
+            }
             Some(Plan::Trivial(exit))
                 if cx.attempt(
                     Transform::UnswitchTrivial,
@@ -93,7 +101,7 @@ pub(crate) fn run(cx: &mut Context) {
         for (preheader, scope) in scopes {
             if let Some(body) = cx.body_after(preheader) {
                 cx.close_loop_within(&body, &scope);
-                queue.push_back(body);
+                queue.push_back((body, depth + 1));
             }
         }
     }

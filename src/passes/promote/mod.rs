@@ -23,12 +23,13 @@
 //! Cells are taken in the order of their first accesses. Promoting one can leave the address of
 //! another invariant, so the pipeline repeats the pass.
 
+mod exposure;
 mod plan;
 
 use crate::cfg::Edge;
 use crate::context::Context;
 use crate::edit::{self, Variable};
-use crate::ir::{self, Access, Test};
+use crate::ir::{self, Access};
 use crate::loops::Body;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I8;
@@ -61,8 +62,7 @@ pub(crate) fn run(cx: &mut Context) {
 
 /// Turns each `trapz` and `trapnz` into a branch to a cold block, and returns the branching blocks.
 fn give_traps_edges(cx: &mut Context, body: &Body) -> Vec<Block> {
-    let is_trap =
-        |&inst: &Inst| Test::of(cx.func(), inst).is_some_and(|test| test.survives_if.is_some());
+    let is_trap = |&inst: &Inst| exposure::is_explicit_trap(cx, inst);
     let traps: Vec<_> = body.insts(cx.func()).filter(is_trap).collect();
     // Backwards, so that splitting moves each instruction once.
     let edges: Vec<_> = traps

@@ -1,10 +1,11 @@
 //! Decides which cells of a loop to promote, and how.
 
+use super::exposure::{Exposure, Outline};
 use crate::alias::{Alias, Location};
 use crate::cfg::Structure;
 use crate::context::Context;
 use crate::edit;
-use crate::ir::{self, Access, Effects, Test};
+use crate::ir::{self, Access, Effects};
 use crate::loops::{Addressable, Body, Cell, FirstTrip, Invariance, LoopMemory, Pressure};
 use crate::memssa::State;
 use crate::remark::{Reason, Refusal, Transform};
@@ -49,14 +50,6 @@ pub(super) struct Promotion {
     exposure: Exposure,
 }
 
-/// What the first trip can reach before it has stored to a cell.
-#[derive(Clone, Copy, Default)]
-struct Exposure {
-    load: Option<Access>,
-    exit: bool,
-    trap: bool,
-}
-
 pub(super) fn choose(cx: &mut Context, structure: &Structure, body: &Body) -> Vec<Promotion> {
     let invariance = Invariance::of(cx.func(), body);
     let is_cell_store = |inst| {
@@ -73,6 +66,7 @@ pub(super) fn choose(cx: &mut Context, structure: &Structure, body: &Body) -> Ve
         body,
         invariance: &invariance,
         memory: &memory,
+        outline: None,
         pressure: None,
         addressable: None,
         first_trip: FirstTrip::default(),
@@ -106,6 +100,7 @@ struct Planner<'a> {
     body: &'a Body,
     invariance: &'a Invariance,
     memory: &'a LoopMemory,
+    outline: Option<Outline>,
     pressure: Option<Pressure>,
     addressable: Option<Addressable>,
     first_trip: FirstTrip,
@@ -196,7 +191,8 @@ impl Planner<'_> {
             return Err(Reason::Pressure.into());
         }
 
-        let exposure = self.exposure(cx, cell);
+        let body = self.body;
+        let exposure = self.outline(cx).exposure(cx, body, cell);
         let initial = match (self.earlier_store(cx, &cell.location, ty), exposure.load) {
             (Some(store), _) => Initial::Stored(store),
             (None, None) => Initial::Unused,
@@ -263,10 +259,7 @@ impl Planner<'_> {
             if let Some(trap) = self.implicit_trap(cx) {
                 return Err(Reason::Observed.because_of(trap));
             }
-            write_backs += body
-                .insts(cx.func())
-                .filter(|&inst| is_explicit_trap(cx, inst))
-                .count();
+            write_backs += self.outline(cx).traps;
         }
 
         let starts_written = matches!(promotion.initial, Initial::Stored(_));
@@ -291,34 +284,6 @@ impl Planner<'_> {
         } else {
             Stores::Sink
         })
-    }
-
-    fn exposure(&self, cx: &Context, cell: &Cell) -> Exposure {
-        let mut exposure = Exposure::default();
-        let mut seen = vec![false; self.body.blocks.len()];
-        seen[0] = true;
-        let mut work = vec![self.body.header];
-        'blocks: while let Some(block) = work.pop() {
-            for inst in cx.func().layout.block_insts(block) {
-                exposure.trap |= is_explicit_trap(cx, inst);
-                match cx.access(inst).filter(|_| cell.has(inst)) {
-                    Some(access) if access.is_store => continue 'blocks,
-                    // The first access is the one that may be certain to run.
-                    Some(load) if exposure.load.is_none() || inst == cell.accesses[0].inst => {
-                        exposure.load = Some(load)
-                    }
-                    _ => {}
-                }
-            }
-            for &succ in cx.graph().succs(block) {
-                match self.body.position(succ) {
-                    None => exposure.exit = true,
-                    Some(at) if !std::mem::replace(&mut seen[at], true) => work.push(succ),
-                    Some(_) => {}
-                }
-            }
-        }
-        exposure
     }
 
     /// The store, ahead of the loop, that last wrote exactly `location`.
@@ -359,11 +324,11 @@ impl Planner<'_> {
         (self.addressable).get_or_insert_with(|| Addressable::before(cx, self.structure, self.body))
     }
 
+    fn outline(&mut self, cx: &Context) -> &Outline {
+        (self.outline).get_or_insert_with(|| Outline::of(cx, self.body))
+    }
+
     fn pressure(&mut self, cx: &Context) -> &mut Pressure {
         (self.pressure).get_or_insert_with(|| Pressure::of(cx, self.body, self.invariance))
     }
-}
-
-fn is_explicit_trap(cx: &Context, inst: Inst) -> bool {
-    Test::of(cx.func(), inst).is_some_and(|test| test.survives_if.is_some())
 }
