@@ -83,6 +83,8 @@ pub struct Context<'a> {
     pub(crate) tables: &'a mut Tables,
     pub(crate) valid: Validity,
     pub(crate) log: Log,
+    /// Whether the current pass has run before, and so can skip the loops that nothing has changed.
+    pub(crate) revisiting: bool,
     /// How many edits have been made.
     pub(crate) edits: usize,
     /// How many more instructions copying may add.
@@ -114,6 +116,7 @@ impl<'a> Context<'a> {
             tables,
             valid: Validity::default(),
             log: Log::default(),
+            revisiting: false,
             edits: 0,
             growth_left: 0,
         }
@@ -387,6 +390,12 @@ impl<'a> Context<'a> {
             transform,
             header: header.map(|block| block_marks[block].original.expand().unwrap_or(block)),
             inst: inst.map(original),
+            is_copy: match inst {
+                Some(inst) if !ir::opcode(self.func, inst).is_terminator() => {
+                    original(inst) != inst
+                }
+                _ => header.is_some_and(|header| block_marks[header].fallback),
+            },
             declined: declined.map(|refusal| Refusal {
                 blocker: refusal.blocker.map(original),
                 ..refusal

@@ -97,6 +97,8 @@ pub struct Remark {
     pub header: Option<Block>,
     /// The instruction concerned, if any.
     pub inst: Option<Inst>,
+    /// Whether it is about a copy of that code, such as a fallback loop.
+    pub is_copy: bool,
     /// Why the rewrite was not made, or `None` if it was.
     pub declined: Option<Refusal>,
 }

@@ -137,6 +137,9 @@ impl Context<'_> {
     /// If the function's table of flags is full. The optimiser leaves alone a function whose table
     /// lacks room for every region's flags in all the forms that its own passes use.
     pub fn set_flags(&mut self, inst: Inst, flags: MemFlagsData) {
+        if ir::Effects::is_movable(self.func, inst) {
+            self.forget_numbers();
+        }
         let dfg = &mut self.func.stencil.dfg;
         let new = dfg
             .mem_flags

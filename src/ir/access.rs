@@ -97,6 +97,16 @@ impl Access {
         !self.flags.notrap()
     }
 
+    /// Whether it is a load that Cranelift merges and moves like a pure instruction. Without a
+    /// region it does not count, since it would have to be told from every other such access.
+    #[inline]
+    pub fn is_constant(&self) -> bool {
+        self.flags.readonly()
+            && self.is_speculatable()
+            && self.region().is_some()
+            && self.widening == Widening::None
+    }
+
     /// Whether it is a load that is safe wherever its address exists.
     pub fn is_speculatable(&self) -> bool {
         !self.is_store && self.flags.notrap() && self.flags.can_move()

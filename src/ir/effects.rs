@@ -157,6 +157,23 @@ impl Effects {
             || opcode.other_side_effects())
     }
 
+    /// Whether `inst` gives the same results wherever its operands exist: it is pure, or loads a
+    /// constant.
+    #[inline]
+    pub fn is_movable(func: &Function, inst: Inst) -> bool {
+        match func.dfg.insts[inst] {
+            InstructionData::Load {
+                opcode: Opcode::Load,
+                flags,
+                ..
+            } => {
+                func.dfg.mem_flags[flags].can_move()
+                    && Access::of(func, inst).is_some_and(|load| load.is_constant())
+            }
+            _ => Self::is_pure(func, inst),
+        }
+    }
+
     /// Whether `access` is to memory that was declared volatile.
     pub fn is_volatile(&self, func: &Function, access: &Access) -> bool {
         let region = access.region();

@@ -266,8 +266,8 @@ impl Numbering {
         let inst = defining_inst(func, value)?;
         let transparent = match func.dfg.insts[inst].opcode() {
             Opcode::SelectSpectreGuard => false,
-            opcode if opcode.can_load() => self.loads_are_stable && !opcode.other_side_effects(),
-            _ => Effects::is_pure(func, inst),
+            opcode if opcode.can_load() && self.loads_are_stable => !opcode.other_side_effects(),
+            _ => Effects::is_movable(func, inst),
         };
         (transparent && func.dfg.inst_results(inst).len() == 1).then_some(inst)
     }

@@ -11,6 +11,7 @@
 use crate::cfg::Edge;
 use crate::context::Context;
 use crate::ir;
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -199,9 +200,15 @@ impl Context<'_> {
         self.delete_dead_blocks();
         let structure = self.structure();
         let mut entries = Vec::new();
+        let mut changed = EntitySet::new();
         for lp in structure.loops() {
             let (header, height) = (structure.header(lp), structure.height(lp));
-            if height > MAX_HEIGHT || self.func.layout.is_cold(header) {
+            let is_changed = changed.contains(lp) || self.tables.block_marks[header].transformed;
+            changed.extend(structure.parent(lp).filter(|_| is_changed));
+            if height > MAX_HEIGHT
+                || self.func.layout.is_cold(header)
+                || self.revisiting && !is_changed
+            {
                 continue;
             }
             let preds = self.graph().preds(header);

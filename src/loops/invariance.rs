@@ -26,10 +26,10 @@ impl Invariance {
         invariance
     }
 
-    /// Analyses one more instruction; they must come in reverse postorder. Returns whether it is pure.
+    /// Analyses one more instruction; they must come in reverse postorder. Returns whether it is movable.
     #[inline]
     pub fn visit(&mut self, func: &Function, body: &Body, inst: Inst) -> bool {
-        let pure = Effects::is_pure(func, inst);
+        let pure = Effects::is_movable(func, inst);
         if pure && self.has_invariant_operands(func, body, inst) {
             self.assume(func, inst);
         }
@@ -92,7 +92,7 @@ impl Context<'_> {
     pub(crate) fn hoist_pure(&mut self, body: &Body, blocks: &[cranelift_codegen::ir::Block]) {
         let nothing = Invariance::default();
         for inst in ir::insts_of(self.func, blocks).collect::<Vec<_>>() {
-            if Effects::is_pure(self.func, inst)
+            if Effects::is_movable(self.func, inst)
                 && nothing.has_invariant_operands(self.func, body, inst)
             {
                 self.move_to_end(inst, body.preheader);

@@ -53,7 +53,10 @@ pub(crate) fn run(cx: &mut Context) {
         let mut next = cx.func().layout.first_inst(block);
         while let Some(inst) = next {
             next = cx.func().layout.next_inst(inst);
-            let Some(access) = cx.access(inst).filter(|access| cx.can_replace(access)) else {
+            let Some(access) = cx
+                .access(inst)
+                .filter(|access| !access.is_constant() && cx.can_replace(access))
+            else {
                 continue;
             };
             let location = cx.location(&access);
@@ -86,9 +89,10 @@ impl History {
         }
         let record = |index: Option<u32>| Some(self.records[index? as usize]);
         let records = std::iter::successors(record(*latest), |later| record(later.previous));
-        records
-            .take(MAX_PARTNERS)
-            .find(|earlier| earlier.location.offset_of(&later.location).is_some())
+        records.take(MAX_PARTNERS).find(|earlier| {
+            earlier.location.offset_of(&later.location).is_some()
+                && structure.dominates(earlier.block, later.block)
+        })
     }
 
     fn push(&mut self, record: Record) {

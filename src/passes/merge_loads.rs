@@ -57,6 +57,7 @@ pub(crate) fn run(cx: &mut Context) {
     let blocks: Vec<_> = structure.rpo().collect();
     let accesses: Vec<_> = ir::insts_of(cx.func(), &blocks)
         .filter_map(|inst| cx.access(inst))
+        .filter(|access| !access.is_constant())
         .collect();
     let mut census = FxHashMap::<(Base, i64), u32>::default();
     for access in &accesses {

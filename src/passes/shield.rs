@@ -5,8 +5,9 @@
 //! load ahead of its loop, or removed the store that kept two loads apart. So a `sequence_point`,
 //! which counts as a fence but emits no code, goes ahead of
 //!
-//! - each poll in a loop that has no call or barrier;
+//! - each poll;
 //! - each load without a region that may follow a store with one;
+//! - each trapping store that repeats the store before it, whose trap would take its place;
 //! - each trapping store that may now be seen to write back what was loaded, which Cranelift would
 //!   delete together with its trap; and
 //! - each volatile access.
@@ -15,12 +16,16 @@
 //! a store in a loop, it takes the store for unobserved by the next trip, and deletes it when the
 //! same address is stored to after the loop. So no join is left starting with a store.
 //!
+//! Lastly, it fuses a branch with a block that only traps, and keeps the branch's source location.
+//! So such a branch is given the trap's.
+//!
 //! This is no optimisation. It runs last, whatever the list of passes.
 
 use crate::alias::Object;
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Access, Effect};
+use crate::memssa::State;
 use crate::promises::Regions;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode};
@@ -45,6 +50,7 @@ pub(crate) fn run(cx: &mut Context, has_polls: bool) {
     if cx.edits > 0 {
         find_write_backs(cx, &mut exposed);
         pad_joins(cx);
+        locate_trapping_branches(cx);
     }
     fence_all(cx, exposed.drain(..));
     if cx.edits > 0 && cx.func().dfg.alias_regions.len() > 0 {
@@ -89,18 +95,54 @@ fn is_fence(cx: &Context, inst: Inst) -> bool {
     }
 }
 
-fn find_polls(cx: &mut Context, exposed: &mut Vec<Inst>) {
-    let structure = cx.structure();
-    let blocks: Vec<_> = structure.rpo().collect();
-    let loop_of = |inst| structure.loop_of(ir::block_of(cx.func(), inst));
-    let insts = || ir::insts_of(cx.func(), &blocks);
-    let fenced: FxHashSet<_> = insts()
-        .filter(|&inst| is_fence(cx, inst))
-        .filter_map(loop_of)
-        .collect();
-    let is_exposed =
-        |inst| cx.access(inst).is_some() && !loop_of(inst).is_some_and(|lp| fenced.contains(&lp));
-    exposed.extend(insts().filter(|&inst| cx.is_poll(inst) && is_exposed(inst)));
+fn find_polls(cx: &Context, exposed: &mut Vec<Inst>) {
+    let marks = cx.tables.inst_marks.iter();
+    let polls = marks.filter(|(_, marks)| marks.poll).map(|(inst, _)| inst);
+    exposed.extend(
+        polls.filter(|&inst| {
+            cx.func().layout.inst_block(inst).is_some() && cx.access(inst).is_some()
+        }),
+    );
+}
+
+fn locate_trapping_branches(cx: &mut Context) {
+    let func = cx.func();
+    let mut branches = Vec::new();
+    for block in func
+        .layout
+        .blocks()
+        .filter(|&block| ir::ends_in_trap(func, block))
+    {
+        let (trap, mut others) = (
+            ir::terminator(func, block),
+            func.layout.block_insts(block).rev().skip(1),
+        );
+        if others.all(|inst| cx.effect(inst).is_removable()) {
+            let sources = cx
+                .graph()
+                .preds(block)
+                .map(|edge| ir::terminator(func, edge.from));
+            branches.extend(
+                sources
+                    .filter(|&branch| ir::opcode(func, branch) == Opcode::Brif)
+                    .map(|branch| (trap, branch)),
+            );
+        }
+    }
+    for (trap, branch) in branches {
+        cx.inherit(trap, branch);
+    }
+}
+
+fn repeats_last_store(cx: &mut Context, store: &Access) -> bool {
+    let State::Def(last) = cx.state_before(store.inst) else {
+        return false;
+    };
+    let is_alike = |last: &Access| {
+        last.flags.trap_code() == store.flags.trap_code() && last.size() == store.size()
+    };
+    let last = cx.access(last).filter(is_alike);
+    last.is_some_and(|last| cx.location(&last).address == cx.location(store).address)
 }
 
 fn find_write_backs(cx: &mut Context, exposed: &mut Vec<Inst>) {
@@ -114,6 +156,9 @@ fn find_write_backs(cx: &mut Context, exposed: &mut Vec<Inst>) {
         .filter(|access| access.is_store && access.may_trap())
         .collect::<Vec<_>>()
     {
+        if cx.func().srclocs[store.inst] != Default::default() && repeats_last_store(cx, &store) {
+            exposed.push(store.inst);
+        }
         // With no other input, the value may fold to the load; a non-zero offset would survive.
         let number = cx.number(store.value);
         let source = match *cx.tables.aliases.numbering.leaves(number.base) {

@@ -3,10 +3,12 @@
 use super::table::{Pass, Scope};
 use super::{Error, Options, Report};
 use crate::context::{Context, Tables};
-use crate::ir;
+use crate::ir::{self, Access};
 use crate::loops::polls;
 use crate::passes::shield;
-use cranelift_codegen::ir::Function;
+use crate::promises::Regions;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
+use cranelift_codegen::ir::{Function, Inst, InstructionData};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
@@ -20,8 +22,8 @@ pub(super) struct Session<'a> {
     /// Whether the function has polls, once they have been looked for.
     has_polls: Option<bool>,
     has_loops: bool,
-    /// Each pass that found nothing to do, and how many edits had been made by then.
-    idle: SmallVec<[(&'static str, usize); 24]>,
+    /// Each pass that has run, and how many transforms it has seen the outcome of.
+    seen: SmallVec<[(&'static str, usize); 24]>,
 }
 
 pub(super) fn verify_input(
@@ -60,6 +62,7 @@ impl<'a> Session<'a> {
             options.growth.instructions + cx.func.dfg.num_insts() * options.growth.percent / 100;
         cx.delete_dead_blocks();
         cx.unshare_tables();
+        pin_inconstant_loads(&mut cx);
         cx.edits = 0;
         Ok(Some(Self {
             cx,
@@ -67,7 +70,7 @@ impl<'a> Session<'a> {
             report,
             has_polls: None,
             has_loops: false,
-            idle: SmallVec::new(),
+            seen: SmallVec::new(),
         }))
     }
 
@@ -88,15 +91,25 @@ impl<'a> Session<'a> {
         if pass.scope != Scope::Private {
             self.find_polls()?;
         }
-        let edits = self.cx.edits;
-        if pass.scope == Scope::Loops && !self.has_loops || self.idle.contains(&(pass.name, edits))
+        let before = self.cx.log.transforms;
+        let last = self.seen.iter().position(|entry| entry.0 == pass.name);
+        let is_economical = self.options.pipeline.is_economical;
+        if pass.scope == Scope::Loops && !self.has_loops
+            || is_economical && last.is_some_and(|last| self.seen[last].1 == before)
         {
             return Ok(());
         }
+        self.cx.revisiting = is_economical && last.is_some();
         self.observe(pass.name, pass.run)?;
-        if self.cx.edits == edits {
-            self.idle.retain(|entry| entry.1 == edits);
-            self.idle.push((pass.name, edits));
+        // A loop pass may find more in its own output. The others finish their work in one go.
+        let seen = if pass.scope == Scope::Loops {
+            before
+        } else {
+            self.cx.log.transforms
+        };
+        match last {
+            Some(last) => self.seen[last].1 = seen,
+            None => self.seen.push((pass.name, seen)),
         }
         Ok(())
     }
@@ -154,5 +167,46 @@ impl<'a> Session<'a> {
         self.report.memory_ssa_builds = self.cx.valid.ssa_builds;
         self.report.remarks = self.cx.log.remarks.unwrap_or_default();
         Ok(())
+    }
+}
+
+/// A load that claims to be constant is only taken at its word if nothing here stores to its region,
+/// and the region is not volatile.
+fn pin_inconstant_loads(cx: &mut Context) {
+    let func = cx.func();
+    if func.dfg.alias_regions.len() == 0 {
+        return;
+    }
+    let mut written = EntitySet::new();
+    let mut constant = EntitySet::new();
+    let insts = || (0..func.dfg.num_insts()).map(Inst::new);
+    for inst in insts() {
+        match func.dfg.insts[inst] {
+            InstructionData::Store { flags, .. } => {
+                written.extend(func.dfg.mem_flags[flags].alias_region())
+            }
+            InstructionData::Load { flags, .. } if func.dfg.mem_flags[flags].readonly() => {
+                constant.extend(func.dfg.mem_flags[flags].alias_region())
+            }
+            _ => {}
+        }
+    }
+    if cx.promises().volatile == Regions::None
+        && !constant.iter().any(|region| written.contains(region))
+    {
+        return;
+    }
+    let loads = insts()
+        .filter(|&inst| func.layout.inst_block(inst).is_some())
+        .filter_map(|inst| Access::of(func, inst));
+    let is_false = |load: &Access| {
+        load.region().is_some_and(|region| written.contains(region))
+            || cx.access(load.inst).is_none()
+    };
+    for load in loads
+        .filter(|load| load.is_constant() && is_false(load))
+        .collect::<Vec<_>>()
+    {
+        cx.set_flags(load.inst, load.speculative_flags());
     }
 }

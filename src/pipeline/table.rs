@@ -129,6 +129,8 @@ const FINISH: &[&Pass] = &[
 #[derive(Clone, Debug)]
 pub struct Pipeline {
     pub(super) stages: Vec<Stage>,
+    /// Whether a pass that comes round again looks only at what has been transformed.
+    pub(super) is_economical: bool,
 }
 
 impl Default for Pipeline {
@@ -140,6 +142,7 @@ impl Default for Pipeline {
         });
         Self {
             stages: stages.into(),
+            is_economical: true,
         }
     }
 }
@@ -169,6 +172,7 @@ impl FromStr for Pipeline {
             _ => list.split(',').map(find).collect::<Result<_, _>>()?,
         };
         Ok(Self {
+            is_economical: false,
             stages: vec![Stage {
                 passes,
                 max_rounds: 1,

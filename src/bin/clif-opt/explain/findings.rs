@@ -113,7 +113,10 @@ fn sort_by_loop(
         }
     }
     let is_given = |inst: Inst| func.layout.inst_block(inst).is_some();
-    for remark in remarks.iter().filter(|r| r.inst.is_none_or(is_given)) {
+    for remark in remarks
+        .iter()
+        .filter(|r| !r.is_copy && r.inst.is_none_or(is_given))
+    {
         let named = remark
             .header
             .and_then(|block| fates.loops.innermost_loop(block));
