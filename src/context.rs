@@ -35,6 +35,8 @@ pub(crate) struct BlockMarks {
     pub original: PackedOption<Block>,
     /// Whether the loop is the fallback for a faster one, and so not worth copying again.
     pub fallback: bool,
+    /// Whether triage has picked the loop out.
+    pub promising: bool,
     /// Whether some transform has been applied to the loop.
     pub transformed: bool,
     /// How often the loop has been peeled or versioned.
@@ -83,8 +85,8 @@ pub struct Context<'a> {
     pub(crate) tables: &'a mut Tables,
     pub(crate) valid: Validity,
     pub(crate) log: Log,
-    /// Whether the current pass has run before, and so can skip the loops that nothing has changed.
-    pub(crate) revisiting: bool,
+    /// Which loops the current pass looks at, with the loops around them; all, if `None`.
+    pub(crate) focus: Option<fn(BlockMarks) -> bool>,
     /// How many edits have been made.
     pub(crate) edits: usize,
     /// How many more instructions copying may add.
@@ -116,7 +118,7 @@ impl<'a> Context<'a> {
             tables,
             valid: Validity::default(),
             log: Log::default(),
-            revisiting: false,
+            focus: None,
             edits: 0,
             growth_left: 0,
         }
@@ -228,6 +230,11 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn number(&mut self, value: Value) -> Linear {
         self.tables.aliases.numbering.number(self.func, value)
+    }
+
+    /// The number of the address that `access` touches.
+    pub fn address(&mut self, access: &Access) -> Linear {
+        self.tables.aliases.numbering.address(self.func, access)
     }
 
     /// The bytes that `access` touches.

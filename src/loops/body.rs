@@ -200,15 +200,15 @@ impl Context<'_> {
         self.delete_dead_blocks();
         let structure = self.structure();
         let mut entries = Vec::new();
-        let mut changed = EntitySet::new();
+        let mut wanted = EntitySet::new();
         for lp in structure.loops() {
             let (header, height) = (structure.header(lp), structure.height(lp));
-            let is_changed = changed.contains(lp) || self.tables.block_marks[header].transformed;
-            changed.extend(structure.parent(lp).filter(|_| is_changed));
-            if height > MAX_HEIGHT
-                || self.func.layout.is_cold(header)
-                || self.revisiting && !is_changed
-            {
+            let is_wanted = wanted.contains(lp)
+                || self
+                    .focus
+                    .is_none_or(|focus| focus(self.tables.block_marks[header]));
+            wanted.extend(structure.parent(lp).filter(|_| is_wanted));
+            if height > MAX_HEIGHT || self.func.layout.is_cold(header) || !is_wanted {
                 continue;
             }
             let preds = self.graph().preds(header);

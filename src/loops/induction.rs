@@ -136,6 +136,17 @@ pub struct Counter {
     pub bound: Option<Value>,
 }
 
+impl Counter {
+    /// Whether the counter is certain to reach its bound, since it cannot step over it.
+    pub fn always_ends(&self) -> bool {
+        let is_inclusive = matches!(
+            self.cc.unsigned(),
+            IntCC::UnsignedLessThanOrEqual | IntCC::UnsignedGreaterThanOrEqual
+        );
+        matches!(self.step.exact(), Some(1 | -1)) && !is_inclusive
+    }
+}
+
 /// The evolutions of the values of one loop, whose trips must be acyclic.
 pub struct Induction<'a> {
     body: &'a Body,

@@ -84,6 +84,17 @@ impl Pressure {
         self.spare[demand(ty).0]
     }
 
+    /// Whether the loop spills in some class.
+    pub fn is_exceeded(&self) -> bool {
+        self.spare.iter().any(|&spare| spare < 0)
+    }
+
+    /// Gives back the register of a value of type `ty`.
+    pub fn release(&mut self, ty: Type) {
+        let (class, count) = demand(ty);
+        self.spare[class] += count;
+    }
+
     /// Takes a register for a value of type `ty`, if one is free.
     pub fn reserve(&mut self, ty: Type) -> bool {
         let (class, count) = demand(ty);

@@ -3,6 +3,7 @@
 pub(crate) mod checks;
 pub(crate) mod cleanup;
 pub(crate) mod dead_stores;
+pub(crate) mod demote;
 pub(crate) mod forward;
 pub(crate) mod layout;
 pub(crate) mod licm;

@@ -3,6 +3,7 @@
 mod options;
 mod session;
 mod table;
+mod triage;
 
 pub use options::{Error, Growth, Options, Report};
 pub use table::{Pass, Pipeline};

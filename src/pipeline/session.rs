@@ -1,6 +1,7 @@
 //! One run of the optimiser over one function.
 
 use super::table::{Pass, Scope};
+use super::triage::{self, Effort};
 use super::{Error, Options, Report};
 use crate::context::{Context, Tables};
 use crate::ir::{self, Access};
@@ -22,6 +23,7 @@ pub(super) struct Session<'a> {
     /// Whether the function has polls, once they have been looked for.
     has_polls: Option<bool>,
     has_loops: bool,
+    effort: Effort,
     /// Each pass that has run, and how many transforms it has seen the outcome of.
     seen: SmallVec<[(&'static str, usize); 24]>,
 }
@@ -70,11 +72,21 @@ impl<'a> Session<'a> {
             report,
             has_polls: None,
             has_loops: false,
+            effort: Effort::Full,
             seen: SmallVec::new(),
         }))
     }
 
     pub(super) fn run_pipeline(&mut self) -> Result<(), Error> {
+        if self.options.pipeline.is_economical {
+            self.effort = self.observe("triage", triage::assess)?;
+        }
+        match self.effort {
+            Effort::None => return Ok(()),
+            // The fixed allowance is for small functions that are all loop.
+            Effort::MarkedLoops => self.cx.growth_left -= self.options.growth.instructions,
+            Effort::Full => {}
+        }
         for stage in &self.options.pipeline.stages {
             for _ in 0..stage.max_rounds {
                 let transforms = self.cx.log.transforms;
@@ -88,6 +100,11 @@ impl<'a> Session<'a> {
     }
 
     fn run(&mut self, pass: &Pass) -> Result<(), Error> {
+        // Without a transform to follow up, the sweeps are for code that has not been optimised.
+        let follows_up = pass.scope == Scope::Private && self.cx.log.transforms > 0;
+        if self.effort == Effort::MarkedLoops && pass.scope != Scope::Loops && !follows_up {
+            return Ok(());
+        }
         if pass.scope != Scope::Private {
             self.find_polls()?;
         }
@@ -99,7 +116,11 @@ impl<'a> Session<'a> {
         {
             return Ok(());
         }
-        self.cx.revisiting = is_economical && last.is_some();
+        self.cx.focus = match self.effort {
+            _ if is_economical && last.is_some() => Some(|marks| marks.transformed),
+            Effort::MarkedLoops => Some(|marks| marks.promising),
+            _ => None,
+        };
         self.observe(pass.name, pass.run)?;
         // A loop pass may find more in its own output. The others finish their work in one go.
         let seen = if pass.scope == Scope::Loops {

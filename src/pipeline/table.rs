@@ -58,6 +58,7 @@ pass_table! {
     SINK: "sink", Loops, sink::run, "Sink loads that only a loop's exits use";
     DEAD_STORES: "dead-stores", Function, dead_stores::run, "Remove stores that nothing observes";
     UNROLL: "unroll", Loops, unroll::run, "Run several trips of a small counted loop per test";
+    DEMOTE: "demote", Loops, demote::run, "Let memory hold values for which a loop has no register";
     LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
 }
 
@@ -122,14 +123,18 @@ const FINISH: &[&Pass] = &[
     &CLEANUP,
     &UNROLL,
     &CLEANUP,
+    &DEMOTE,
     &LAYOUT,
 ];
 
 /// The passes to run, in order. Parses from `default`, `none` or a list such as `rotate,licm`.
+///
+/// The default skips most of a large function that looks optimised already; `exhaustive` is the
+/// same order of passes without that economy.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
     pub(super) stages: Vec<Stage>,
-    /// Whether a pass that comes round again looks only at what has been transformed.
+    /// Whether passes skip what triage finds unpromising, and what is unchanged since their last run.
     pub(super) is_economical: bool,
 }
 
@@ -168,6 +173,12 @@ impl FromStr for Pipeline {
     fn from_str(list: &str) -> Result<Self, Error> {
         let passes = match list {
             "default" => return Ok(Self::default()),
+            "exhaustive" => {
+                return Ok(Self {
+                    is_economical: false,
+                    ..Self::default()
+                });
+            }
             "none" => Vec::new(),
             _ => list.split(',').map(find).collect::<Result<_, _>>()?,
         };

@@ -1,0 +1,223 @@
+//! Demotion, the inverse of hoisting and promotion: lets memory hold what no register can.
+//!
+//! A loop with too many live values spills some, and then reloads them from the stack. Where the
+//! program already has a place for such a value, using that place costs no more, needs no spill
+//! slot, and often folds into another instruction. Two kinds of value have one:
+//!
+//! - An invariant that was *loaded* from memory that still holds it. The load moves to its uses.
+//! - A header parameter whose last value is *stored* after the loop. Until then the place is dead,
+//!   so the whole web of values that feeds the store can live there.
+//!
+//! ```text
+//!                                           store v1, v0
+//! header(v2):                               header:
+//!     v3 = iadd v2, v4              =>          v2 = load v0
+//!     brif v5, header(v3), exit                 v3 = iadd v2, v4
+//! exit:                                         store v3, v0
+//!     store v3, v0                              brif v5, header, exit
+//! ```
+//!
+//! Repeating a load, or storing values that the program never stored, is allowed only where no other
+//! thread can look: in private slots and unshared regions, and for loads also in constant memory.
+
+use crate::alias::Location;
+use crate::context::Context;
+use crate::ir::{self, Access, Effects, Widening};
+use crate::loops::{Body, Induction, Invariance, LoopMemory, Pressure};
+use crate::memssa::MemorySsa;
+use crate::remark::Transform;
+use cranelift_codegen::ir::{Inst, InstBuilder, Value};
+use rustc_hash::FxHashMap;
+
+/// No smaller loop runs out of registers.
+const MIN_SIZE: usize = 16;
+
+pub(crate) fn run(cx: &mut Context) {
+    let mut crowded = Vec::new();
+    for body in cx.innermost_loops() {
+        if body.size(cx.func()) >= MIN_SIZE && body.is_acyclic(cx) {
+            let pressure = Pressure::of(cx, &body, &Invariance::of(cx.func(), &body));
+            if pressure.is_exceeded() {
+                crowded.push((body, pressure));
+            }
+        }
+    }
+    let edits = cx.edits;
+    for (body, mut pressure) in crowded {
+        let memory = LoopMemory::of(cx, &body);
+        let mut uses = FxHashMap::<Value, Vec<Inst>>::default();
+        let mut values = Vec::new();
+        for inst in body.insts(cx.func()) {
+            ir::for_each_operand(cx.func(), inst, |value| {
+                values.extend((!uses.contains_key(&value)).then_some(value));
+                uses.entry(value).or_default().push(inst);
+            });
+        }
+        let mut demoter = Demoter {
+            body: &body,
+            memory: &memory,
+            uses,
+            pressure: &mut pressure,
+        };
+        values
+            .into_iter()
+            .for_each(|value| demoter.reload(cx, value).unwrap_or_default());
+        demoter.demote_webs(cx);
+    }
+    if cx.edits != edits {
+        cx.remove_dead_code();
+    }
+}
+
+struct Demoter<'a> {
+    body: &'a Body,
+    memory: &'a LoopMemory,
+    /// The instructions of the loop that use each value, in reverse postorder.
+    uses: FxHashMap<Value, Vec<Inst>>,
+    pressure: &'a mut Pressure,
+}
+
+impl Demoter<'_> {
+    /// Moves the load of the invariant `value` to its one use in the loop.
+    fn reload(&mut self, cx: &mut Context, value: Value) -> Option<()> {
+        let (func, body) = (cx.func(), self.body);
+        let ty = func.dfg.value_type(value);
+        let load = cx.access(ir::defining_inst(func, value)?)?;
+        let &[user] = &*self.uses[&value] else {
+            return None;
+        };
+        // With a computed address, the pointer would take the register that the value gives up.
+        let is_fixed = !body.defines(func, load.pointer);
+        (self.pressure.spare(ty) < 0 && is_fixed && !load.may_trap() && !cx.is_poll(load.inst))
+            .then_some(())?;
+        // An invariant user leaves the loop, and takes the value with it.
+        let others = ir::arguments(func, user);
+        (!Effects::is_pure(func, user)
+            || others
+                .iter()
+                .any(|&arg| arg != value && body.defines(func, arg)))
+        .then_some(())?;
+
+        let location = cx.location(&load);
+        let is_constant = load.is_speculatable()
+            && load.flags.readonly()
+            && self
+                .memory
+                .writer(cx, load.inst, &location, |_| false)
+                .is_none();
+        let holds = is_constant && (load.is_constant() || body.defines(cx.func(), value))
+            || !body.defines(cx.func(), value)
+                && cx.is_unshared(&location)
+                && self.is_unchanged(cx, &load, location);
+        if holds && cx.attempt(Transform::Demote, Some(body.header), Some(load.inst)) {
+            let copy = cx.insert_copy(load.inst, user, |operand| operand);
+            // Cranelift would hoist a `can_move` load straight back.
+            cx.set_flags(copy, load.speculative_flags());
+            let reloaded = cx.func().dfg.first_result(copy);
+            cx.map_operands(
+                user,
+                |operand| if operand == value { reloaded } else { operand },
+            );
+            self.pressure.release(ty);
+        }
+        Some(())
+    }
+
+    /// Whether nothing from `load` to the end of the loop, the rest of the preheader included, may
+    /// change or unmap `location`.
+    fn is_unchanged(&self, cx: &mut Context, load: &Access, location: Location) -> bool {
+        let location = Location {
+            readonly: false,
+            ..location
+        };
+        let (then, now) = (
+            cx.state_before(load.inst),
+            cx.memory().state_on_entry(self.body.header),
+        );
+        let (clobber, structure) = (cx.clobber(now, location), cx.structure());
+        MemorySsa::dominates(cx.func(), &structure, clobber, then)
+    }
+
+    /// Follows the stores that start the loop's only exit back to the header's parameters.
+    fn demote_webs(&mut self, cx: &mut Context) -> Option<()> {
+        let body = self.body;
+        let &[exit] = &*body.exits else { return None };
+        let landing = exit.target(cx.func());
+        (exit.from == body.latch() && cx.graph().sole_pred(landing).is_some()).then_some(())?;
+        let mut earlier = Vec::<Inst>::new();
+        for inst in cx.func().layout.block_insts(landing).collect::<Vec<_>>() {
+            match cx.access(inst) {
+                Some(store) if store.is_store && !store.may_trap() => {
+                    let location = cx.location(&store);
+                    let is_first = !earlier.iter().any(|&other| cx.may_write(other, &location));
+                    if is_first {
+                        self.demote_web(cx, &store, &location);
+                    }
+                    earlier.push(inst);
+                }
+                _ if Effects::is_pure(cx.func(), inst) => {}
+                _ => break,
+            }
+            (earlier.len() < 64).then_some(())?;
+        }
+        Some(())
+    }
+
+    fn demote_web(&mut self, cx: &mut Context, store: &Access, location: &Location) -> Option<()> {
+        let (func, body, memory) = (cx.func(), self.body, self.memory);
+        let position = (0..func.dfg.num_block_params(body.header))
+            .find(|&at| body.back_edge.arg(func, at) == Some(store.value))?;
+        let param = func.dfg.block_params(body.header)[position];
+        let step =
+            ir::defining_inst(func, store.value).filter(|_| body.defines(func, store.value))?;
+        // One read, by the one write: the value never needs a register for longer than that.
+        let is_update = self.uses.get(&param).is_some_and(|users| *users == [step]);
+        let is_available = ir::defining_block(func, store.pointer)
+            != func.layout.inst_block(store.inst)
+            && !body.defines(func, store.pointer);
+        (is_update
+            && is_available
+            && store.widening == Widening::None
+            && self.pressure.spare(store.ty) < 0)
+            .then_some(())?;
+        let may_trap = body.insts(func).any(|inst| cx.effect(inst).may_trap());
+        let is_dead = cx.is_unshared(location)
+            && !(may_trap && cx.is_seen_by_traps(location))
+            && memory.barrier.is_none()
+            && memory.writer(cx, store.inst, location, |_| false).is_none()
+            && memory.reader(cx, store.inst, location, |_| false).is_none();
+        // The store is certain to follow only if the loop neither traps nor runs for ever.
+        let is_mapped =
+            !may_trap && memory.poll.is_none() || cx.aliases().is_private(location.object);
+        (is_dead
+            && is_mapped
+            && self.is_counted(cx)
+            && cx.attempt(Transform::Demote, Some(body.header), Some(store.inst)))
+        .then_some(())?;
+
+        let initial = body.entry_edge().arg(cx.func(), position)?;
+        let (
+            flags,
+            Access {
+                pointer, offset, ..
+            },
+        ) = (store.flags, *store);
+        cx.append(body.preheader, |at| {
+            at.ins().store(flags, initial, pointer, offset)
+        });
+        let current = cx.insert(step, |at| at.ins().load(store.ty, flags, pointer, offset));
+        cx.map_operands(
+            step,
+            |operand| if operand == param { current } else { operand },
+        );
+        cx.move_after(store.inst, step);
+        self.pressure.release(store.ty);
+        Some(())
+    }
+
+    fn is_counted(&self, cx: &Context) -> bool {
+        let invariance = Invariance::of(cx.func(), self.body);
+        let counter = Induction::of(cx, self.body, &invariance, &[]).counter(cx);
+        counter.is_some_and(|counter| counter.always_ends())
+    }
+}
