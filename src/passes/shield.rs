@@ -6,7 +6,7 @@
 //! which counts as a fence but emits no code, goes ahead of
 //!
 //! - each poll;
-//! - each load without a region that may follow a store with one;
+//! - each access without a region that may follow a store with one;
 //! - each trapping store that repeats the store before it, whose trap would take its place;
 //! - each trapping store that may now be seen to write back what was loaded, which Cranelift would
 //!   delete together with its trap; and
@@ -54,7 +54,7 @@ pub(crate) fn run(cx: &mut Context, has_polls: bool) {
     }
     fence_all(cx, exposed.drain(..));
     if cx.edits > 0 && cx.func().dfg.alias_regions.len() > 0 {
-        find_plain_loads(cx, &mut exposed);
+        find_plain_accesses(cx, &mut exposed);
         fence_all(cx, exposed.into_iter());
     }
 }
@@ -173,13 +173,12 @@ fn find_write_backs(cx: &mut Context, exposed: &mut Vec<Inst>) {
     }
 }
 
-fn find_plain_loads(cx: &mut Context, exposed: &mut Vec<Inst>) {
+fn find_plain_accesses(cx: &mut Context, exposed: &mut Vec<Inst>) {
     let order = cx.graph().rpo();
     let accesses =
         || ir::insts_of(cx.func(), &order).filter_map(|inst| Access::of(cx.func(), inst));
-    let is_plain_load =
-        |access: &Access| !access.is_store && access.region().is_none() && !access.flags.readonly();
-    if !accesses().any(|access| is_plain_load(&access)) {
+    let is_plain = |access: &Access| access.region().is_none() && !access.flags.readonly();
+    if !accesses().any(|access| is_plain(&access)) {
         return;
     }
     let tagged: Vec<_> = accesses()
@@ -203,9 +202,9 @@ fn find_plain_loads(cx: &mut Context, exposed: &mut Vec<Inst>) {
             .any(|edge| leaves_dirty[edge.from] || !passed.contains(edge.from));
         for inst in cx.func().layout.block_insts(block) {
             match Access::of(cx.func(), inst) {
-                Some(store) if store.is_store => dirty |= store.region().is_some(),
-                Some(load) if dirty && is_plain_load(&load) => {
-                    let object = aliases.object(cx.func(), load.pointer);
+                Some(store) if store.is_store && !is_plain(&store) => dirty = true,
+                Some(access) if dirty && is_plain(&access) => {
+                    let object = aliases.object(cx.func(), access.pointer);
                     if !aliases.is_isolated(object) || written.contains(&object) {
                         exposed.push(inst);
                         dirty = false;

@@ -121,22 +121,27 @@ impl Guard<'_, '_> {
             .unwrap_or(Evolution::INVARIANT)
     }
 
-    /// `value` on the first trip, with its merely bounded parts taken as zero.
+    /// `value` on the first trip, with its merely bounded parts taken as zero. It is computed afresh
+    /// from the loads that the fast loop reuses: that trip's own result may rest on a second load,
+    /// which the very overlap that is being tested for has spoilt.
     fn anchor(&mut self, value: Value) -> Value {
         let func = self.cx.func();
-        let Some(block) =
-            ir::defining_block(func, value).filter(|&block| self.body.contains(block))
-        else {
+        if !self.body.defines(func, value) {
             return value;
-        };
-        let evolution = self.evolution(value);
-        if evolution.slack == 0 && self.plan.passed.contains(&block) {
-            return self.trip.value(value);
         }
+        let evolution = self.evolution(value);
+        let is_counter = self
+            .plan
+            .cells
+            .counters
+            .iter()
+            .any(|counter| counter.0 == value);
+        let Some(inst) = ir::defining_inst(func, value).filter(|_| !is_counter) else {
+            return self.trip.value(value);
+        };
         if let Some(&anchor) = self.anchors.get(&value) {
             return anchor;
         }
-        let inst = ir::defining_inst(func, value).expect("only the header's parameters evolve");
         let (ty, position) = (func.dfg.value_type(value), func.dfg.value_def(value).num());
         let twin = self.plan.cells.reused.iter().find(|pair| pair.0 == inst);
         let anchor = if evolution.is_bounded_only {

@@ -6,7 +6,7 @@ use crate::ir::{self, Comparison, Effect, Test};
 use crate::loops::{Body, Counter, Evolution, Induction, Step};
 use crate::remark::{Reason, Refusal};
 use cranelift_codegen::ir::{Block, Inst, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 /// The largest loop that is versioned, which bounds the quadratic parts of the search.
 pub(super) const MAX_SIZE: usize = 600;
@@ -38,8 +38,6 @@ pub(super) struct Check {
 pub(super) struct Plan {
     /// The block that the trip ahead of the test must pass.
     pub via: Block,
-    /// The blocks that such a trip is certain to run.
-    pub passed: FxHashSet<Block>,
     pub gain: usize,
     pub cells: Cells,
     pub checks: Vec<Check>,
@@ -118,7 +116,6 @@ fn make_via(
     let evolutions = induction.into_evolutions();
     Ok(Plan {
         via,
-        passed,
         gain,
         cells,
         checks,
