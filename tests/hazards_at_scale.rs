@@ -4,26 +4,15 @@
 
 use clif_opt::Options;
 use clif_opt::testing::check::{Effort, check};
+use clif_opt::testing::shapes::{on_small_stack, size};
 use clif_opt::text::SourceFile;
-use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
-use std::thread;
-
-/// Far less than a recursion over a few thousand blocks needs.
-const STACK: usize = 256 << 10;
 
 fn isa(file: &SourceFile) -> OwnedTargetIsa {
     file.header
         .target_for("x86_64".parse().unwrap())
         .isa()
         .unwrap()
-}
-
-fn size(func: &Function) -> usize {
-    let blocks = func.layout.blocks();
-    blocks
-        .map(|block| func.layout.block_insts(block).count())
-        .sum()
 }
 
 /// A function of `v0`, a pointer, and `v1`, a count. In each copy of `declaration` and
@@ -51,16 +40,9 @@ fn repeat(count: usize, declaration: &str, piece: &str) -> SourceFile {
 /// Optimises on a small stack, within a bound on growth, and without changing the behaviour.
 fn assert_copes(file: SourceFile) {
     let mut optimised = file.clone();
-    let optimize = || {
-        optimised
-            .optimize(&*isa(&file), &Options::default())
-            .map(drop)
-    };
-    thread::scope(|scope| {
-        let worker = thread::Builder::new()
-            .stack_size(STACK)
-            .spawn_scoped(scope, optimize);
-        worker.unwrap().join().unwrap().unwrap();
+    on_small_stack(|| {
+        let options = Options::default();
+        optimised.optimize(&*isa(&file), &options).unwrap();
     });
     let [before, after] = [&file, &optimised].map(|file| size(&file.functions[0].func));
     assert!(

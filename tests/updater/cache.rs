@@ -1,8 +1,10 @@
 //! Which of the walker's answers an edit drops, and which it keeps.
 
 use crate::{append_store, block, edit, first, parse};
-use clif_opt::Context;
-use clif_opt::memssa::State;
+use clif_opt::memssa::{MemorySsa, State};
+use clif_opt::testing::edits::naive_clobber;
+use clif_opt::testing::shapes::DIAMONDS;
+use clif_opt::{Context, ir};
 use cranelift_codegen::ir::{AliasRegion, MemFlagsData};
 
 const DIAMOND: &str = r#"
@@ -89,5 +91,24 @@ fn an_address_is_followed_through_block_parameters() {
         assert_eq!(ask(cx, 3).0, State::LiveOnEntry);
         append_store(cx, 1, 0);
         assert_eq!(ask(cx, 3).0, State::Phi(block(3)));
+    });
+}
+
+#[test]
+fn a_walk_that_runs_out_of_steps_stops_below_the_clobber() {
+    edit(&DIAMONDS.with_pieces(150), |cx| {
+        let blocks = cx.graph().rpo();
+        let accesses = ir::insts_of(cx.func(), &blocks).filter_map(|inst| cx.access(inst));
+        let mut cut_short = 0;
+        for access in accesses.collect::<Vec<_>>() {
+            let (start, location) = (cx.state_before(access.inst), cx.location(&access));
+            let found = cx.clobber(start, location);
+            let (mut query, _) = cx.query();
+            let furthest = naive_clobber(&mut query, start, location);
+            let dominates = |a, b| MemorySsa::dominates(query.func, query.structure, a, b);
+            assert!(dominates(furthest, found) && dominates(found, start));
+            cut_short += usize::from(found != furthest);
+        }
+        assert!(cut_short > 0);
     });
 }
