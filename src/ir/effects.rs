@@ -197,16 +197,15 @@ impl Effects {
 
     fn of_callee(&self, func: &Function, call: Inst, callee: FuncRef) -> &CallEffects {
         match self.callees.get(callee) {
-            // A collector or a debugger may act at such a call, whatever the callee does.
-            Some(effects)
-                if func.dfg.user_stack_map_entries(call).is_none()
-                    && !func.debug_tags.has(call) =>
-            {
-                effects
-            }
+            Some(effects) if !is_watched(func, call) => effects,
             _ => &UNKNOWN,
         }
     }
+}
+
+/// Whether a collector or a debugger may act at `call`, whatever the callee does.
+fn is_watched(func: &Function, call: Inst) -> bool {
+    func.dfg.user_stack_map_entries(call).is_some() || func.debug_tags.has(call)
 }
 
 fn libcall_effects(libcall: LibCall) -> Option<CallEffects> {
@@ -227,7 +226,7 @@ fn libcall_effects(libcall: LibCall) -> Option<CallEffects> {
     })
 }
 
-/// A call to `memcpy`, `memmove` or `memset`.
+/// A call to `memcpy`, `memmove` or `memset` at which nothing else happens.
 #[derive(Clone, Copy, Debug)]
 pub struct MemoryCall {
     /// Where it writes. This is also its result, if it has one.
@@ -251,7 +250,9 @@ impl MemoryCall {
         else {
             return None;
         };
-        let fills = match func.dfg.ext_funcs[func_ref].name {
+        let callee = &func.dfg.ext_funcs[func_ref];
+        let fills = match callee.name {
+            _ if callee.patchable || is_watched(func, inst) => return None,
             ExternalName::LibCall(LibCall::Memcpy | LibCall::Memmove) => false,
             ExternalName::LibCall(LibCall::Memset) => true,
             _ => return None,
