@@ -57,7 +57,10 @@ impl Step {
     fn plus(self, other: Self) -> Option<Self> {
         match (self, other) {
             (step, Self::NONE) | (Self::NONE, step) => Some(step),
-            (Self::Between(a, b), Self::Between(c, d)) => Self::between(a + c, b + d),
+            // Steps that cancel would pass for an invariant, which no client tests for wrapping.
+            (Self::Between(a, b), Self::Between(c, d)) => {
+                Self::between(a + c, b + d).filter(|&sum| sum != Self::NONE)
+            }
             _ => None,
         }
     }

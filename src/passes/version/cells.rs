@@ -82,6 +82,14 @@ impl Search<'_> {
             if stores.iter().any(|store| store.overlaps(load)) {
                 self.varying.insert(load.access.inst);
             }
+            // As with `p + 0 * i`. Such a store would make the load's cluster pass for an array.
+            let only_looks_varying = |store: &&Site| {
+                store.address.base == load.address.base
+                    && !(cells.invariance).contains(cx.func(), self.body, store.access.pointer)
+            };
+            if stores.iter().any(only_looks_varying) {
+                self.hopeless.insert(load.access.inst);
+            }
         }
         if self.varying.len() + self.hopeless.len() > struck {
             return None;

@@ -34,7 +34,8 @@ use cranelift_codegen::ir::Inst;
 use plan::Plan;
 
 pub(crate) fn run(cx: &mut Context) {
-    if !cx.may_speculate() {
+    // The test does not model addresses that wrap at 32 bits.
+    if !cx.may_speculate() || cx.isa().pointer_bits() < 64 {
         return;
     }
     let mut bodies = cx.copyable_loops();
@@ -83,6 +84,10 @@ fn version(cx: &mut Context, body: &mut Body, plan: &Plan) {
 
 /// Records that, in `body`, only stores of its own group overlap an access of a group but zero.
 fn mark_groups(cx: &mut Context, body: &Body, groups: &[(Inst, u16)]) {
+    // The groups of an earlier test cannot be compared with these.
+    for inst in body.insts(cx.func) {
+        cx.tables.inst_marks[inst].tested_in = None.into();
+    }
     for &(inst, group) in groups {
         let marks = &mut cx.tables.inst_marks[inst];
         (marks.tested_in, marks.group) = (body.header.into(), group);
