@@ -52,7 +52,9 @@ struct Merge {
 }
 
 pub(crate) fn run(cx: &mut Context) {
-    let loops = cx.loops();
+    // Finding a body may reroute back edges, so it must precede the searches that name them.
+    let loops = cx.loops().into_iter();
+    let bodies: Vec<_> = loops.filter_map(|entry| cx.body(entry)).collect();
     let structure = cx.structure();
     let blocks: Vec<_> = structure.rpo().collect();
     let accesses: Vec<_> = ir::insts_of(cx.func(), &blocks)
@@ -75,11 +77,7 @@ pub(crate) fn run(cx: &mut Context) {
 
     let mut pressures = FxHashMap::default();
     if merges.iter().any(|merge| merge.carried_by.is_some()) {
-        for body in loops
-            .into_iter()
-            .filter_map(|entry| cx.body(entry))
-            .collect::<Vec<_>>()
-        {
+        for body in bodies {
             pressures.insert(
                 body.header,
                 Pressure::of(cx, &body, &Invariance::of(cx.func(), &body)),
