@@ -28,6 +28,12 @@ use smallvec::SmallVec;
 
 type Values = SmallVec<[Value; 4]>;
 
+/// Values that a variable is given, each with the block that gives it.
+type Assignments = SmallVec<[(Block, Value); 4]>;
+
+/// Enough stores to one address to find a recurrence, and a bound on the work per load.
+const MAX_STORES_PER_ADDRESS: usize = 16;
+
 /// Marks the polls of the function, and returns whether it has any.
 pub(crate) fn mark(cx: &mut Context) -> bool {
     cx.valid.polls = true;
@@ -157,8 +163,8 @@ struct Cycle<'a> {
     blocks: &'a [Block],
     numbering: &'a mut Numbering,
     latches: SmallVec<[Block; 2]>,
-    /// The values that hot stores write to each address.
-    stored: FxHashMap<Linear, Values>,
+    /// What the stores write to each address.
+    stored: FxHashMap<Linear, Assignments>,
     statuses: FxHashMap<Value, Status>,
     /// The values whose sources are polls.
     watched: Vec<Value>,
@@ -223,9 +229,10 @@ impl<'a> Cycle<'a> {
         {
             let effect = self.cx.effect(inst);
             if let Effect::Store(store) = effect {
-                if self.is_hot(ir::block_of(self.func, inst)) {
-                    let address = self.numbering.address(self.func, &store);
-                    self.stored.entry(address).or_default().push(store.value);
+                let address = self.numbering.address(self.func, &store);
+                let assignments = self.stored.entry(address).or_default();
+                if assignments.len() < MAX_STORES_PER_ADDRESS {
+                    assignments.push((ir::block_of(self.func, inst), store.value));
                 }
             } else if self.may_poll(inst) {
                 has_candidates = true;
@@ -312,12 +319,15 @@ impl<'a> Cycle<'a> {
             .filter(|&block| is_target(self, block))
             .collect();
         while let Some(block) = work.pop() {
-            if !self.always_runs(block) {
-                let preds = self.cx.graph().preds(block).map(|edge| edge.from);
-                work.extend(preds.filter(|&pred| deciders.insert(pred)));
-            }
+            work.extend(self.above(block).filter(|&pred| deciders.insert(pred)));
         }
         deciders
+    }
+
+    /// The predecessors of `block`, unless every trip runs it whatever they decide.
+    fn above(&self, block: Block) -> impl Iterator<Item = Block> {
+        let preds = (!self.always_runs(block)).then(|| self.cx.graph().preds(block));
+        preds.into_iter().flatten().map(|edge| edge.from)
     }
 
     /// `condition` if it is steady, and otherwise the steady operands of its `band`s and `bor`s.
@@ -349,43 +359,38 @@ impl<'a> Cycle<'a> {
         self.cx.access(ir::defining_inst(self.func, value)?)
     }
 
-    /// What hot paths in the cycle assign to the block parameter or memory that `value` comes from.
-    fn inputs(&mut self, value: Value) -> Values {
+    /// What the cycle assigns to the block parameter or memory that `value` comes from.
+    fn assignments(&mut self, value: Value) -> Assignments {
         if let ValueDef::Param(block, position) = self.func.dfg.value_def(value) {
             let preds = self.cx.graph().preds(block);
-            let is_header =
-                matches!(self.scope, Scope::Loop(lp) if self.structure.header(lp) == block);
-            let all_cold = !is_header && !preds.clone().any(|edge| self.is_hot(edge.from));
-            let hot = preds
-                .filter(|edge| self.contains(edge.from) && (all_cold || self.is_hot(edge.from)));
-            return hot
-                .filter_map(|edge| edge.arg(self.func, position))
+            return preds
+                .filter(|edge| self.contains(edge.from))
+                .filter_map(|edge| Some((edge.from, edge.arg(self.func, position)?)))
                 .collect();
         }
         match self.load_of(value) {
             Some(load) if !self.stored.is_empty() => {
                 let address = self.numbering.address(self.func, &load);
-                // Enough to find a recurrence, and a bound on the work per load.
-                self.stored
-                    .get(&address)
-                    .into_iter()
-                    .flatten()
-                    .take(16)
-                    .copied()
-                    .collect()
+                self.stored.get(&address).cloned().unwrap_or_default()
             }
-            _ => Values::new(),
+            _ => Assignments::new(),
         }
     }
 
-    fn dependencies(&mut self, value: Value) -> Values {
-        let mut all = self.inputs(value);
-        all.extend(
-            ir::defining_inst(self.func, value)
-                .into_iter()
-                .flat_map(|inst| ir::arguments(self.func, inst)),
-        );
-        all
+    /// Those of the assignments that hot paths make, or all for a join that only cold paths reach.
+    fn inputs(&mut self, value: Value) -> Values {
+        let assignments = self.assignments(value);
+        let is_join = matches!(self.func.dfg.value_def(value), ValueDef::Param(block, _)
+            if !matches!(self.scope, Scope::Loop(lp) if self.structure.header(lp) == block));
+        let all_cold = is_join && !assignments.iter().any(|&(from, _)| self.is_hot(from));
+        (assignments.into_iter())
+            .filter_map(|(from, input)| (all_cold || self.is_hot(from)).then_some(input))
+            .collect()
+    }
+
+    fn operands(&self, value: Value) -> Values {
+        let inst = ir::defining_inst(self.func, value);
+        inst.map_or_else(Values::new, |inst| ir::arguments(self.func, inst))
     }
 
     /// A depth-first search for a cycle of dependencies that passes an operation.
@@ -402,11 +407,9 @@ impl<'a> Cycle<'a> {
                     None => {
                         let inst = ir::defining_inst(self.func, value);
                         self.statuses.insert(value, Status::Open(operations));
-                        stack.push((
-                            value,
-                            operations + u32::from(inst.is_some()),
-                            self.dependencies(value),
-                        ));
+                        let mut pending = self.inputs(value);
+                        pending.extend(self.operands(value));
+                        stack.push((value, operations + u32::from(inst.is_some()), pending));
                         inst.is_some_and(|inst| self.cx.effect(inst).is_barrier())
                     }
                 },
@@ -492,32 +495,43 @@ impl<'a> Cycle<'a> {
         value
     }
 
+    /// Marks all that the watched values depend on, through hot and cold paths alike.
     fn collect_sources(&mut self, polls: &mut Vec<Inst>) {
-        let mut seen = FxHashSet::default();
+        let (mut seen, mut climbed) = (FxHashSet::default(), FxHashSet::default());
         while let Some(value) = self.watched.pop() {
             if !self.defines(value) || !seen.insert(value) {
                 continue;
             }
-            let dependencies = self.dependencies(value);
-            self.watched.extend(dependencies);
-            match self.func.dfg.value_def(value) {
-                ValueDef::Result(inst, _) if self.may_poll(inst) => polls.push(inst),
-                // Which input a parameter takes depends on the branch above it.
-                ValueDef::Param(block, _) => {
-                    let idom = self
-                        .structure
-                        .dominators
-                        .idom(block)
-                        .filter(|&idom| self.contains(idom));
-                    let branch =
-                        idom.map(|idom| ir::arguments(self.func, ir::terminator(self.func, idom)));
-                    for condition in branch.into_iter().flatten().take(1) {
-                        let parts = self.steady_parts(condition);
-                        self.watched.extend(parts);
-                    }
-                }
-                _ => {}
+            let inst = ir::defining_inst(self.func, value);
+            polls.extend(inst.filter(|&inst| self.may_poll(inst)));
+            let assignments = self.assignments(value);
+            self.watched.extend(self.operands(value));
+            self.watched.extend(assignments.iter().map(|pair| pair.1));
+
+            // Which assignment comes last depends on the branches that lead to them.
+            let mut work: Vec<_> = assignments.iter().map(|pair| pair.0).collect();
+            if inst.is_some() {
+                work = work.iter().flat_map(|&store| self.above(store)).collect();
+            } else if assignments.windows(2).all(|two| two[0].1 == two[1].1) {
+                continue;
             }
+            while let Some(block) = work.pop() {
+                if climbed.insert(block) {
+                    work.extend(self.above(block));
+                    self.watch_branch(block);
+                }
+            }
+        }
+    }
+
+    fn watch_branch(&mut self, block: Block) {
+        let branch = ir::terminator(self.func, block);
+        if matches!(
+            ir::opcode(self.func, branch),
+            Opcode::Brif | Opcode::BrTable
+        ) {
+            let parts = self.steady_parts(ir::arguments(self.func, branch)[0]);
+            self.watched.extend(parts);
         }
     }
 }
