@@ -59,15 +59,16 @@ pub(crate) fn run(cx: &mut Context) {
     if !cx.may_speculate() {
         return;
     }
-    let bodies = cx.copyable_loops().into_iter();
-    let bodies: Vec<_> = bodies.filter(|body| plan(cx, body).is_some()).collect();
+    let mut bodies = cx.copyable_loops();
+    let has_guard = !bodies.is_empty() && ir::has_spectre_guard(cx.func());
+    bodies.retain(|body| plan(cx, body, has_guard).is_some());
     cx.close_loops(&bodies);
     // Breadth first, so that all outcomes of a test get their share of the budget.
     let mut queue = VecDeque::from_iter(bodies.into_iter().map(|body| (body, 0)));
     while let Some((mut body, depth)) = queue.pop_front() {
         let mut scopes = Vec::new();
         let (header, blocks) = (Some(body.header), body.blocks.clone());
-        match plan(cx, &body) {
+        match plan(cx, &body, has_guard) {
             Some(_) if depth == MAX_DEPTH => {
                 cx.decline(Transform::UnswitchTrivial, header, None, Reason::Budget);
                 continue;
@@ -107,12 +108,9 @@ pub(crate) fn run(cx: &mut Context) {
     }
 }
 
-fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
+fn plan(cx: &mut Context, body: &Body, has_guard: bool) -> Option<Plan> {
     let invariance = Invariance::of(cx.func(), body);
     let func = cx.func();
-    let has_guard = body
-        .insts(func)
-        .any(|inst| ir::is_spectre_guard(func, inst));
     let uses: Vec<_> = body
         .insts(func)
         .filter_map(|inst| invariant_use(cx, body, &invariance, inst, has_guard))
@@ -182,7 +180,8 @@ fn invariant_use(
     let weight = match ir::opcode(func, inst) {
         Opcode::Brif | Opcode::BrTable => 2,
         Opcode::Trapz | Opcode::Trapnz => 1,
-        // What a branch has shown must not simplify the inputs of a Spectre guard.
+        // What a branch has shown must not simplify the inputs of a Spectre guard, even of one
+        // after the loop.
         Opcode::Select
             if !has_guard && !invariance.contains(func, body, func.dfg.first_result(inst)) =>
         {
