@@ -70,6 +70,11 @@ impl Effect<'_> {
         }
     }
 
+    /// Whether it may throw an exception, after which the program goes on even if traps are fatal.
+    pub fn may_unwind(&self) -> bool {
+        matches!(self, Self::Call(callee) if callee.may_trap)
+    }
+
     /// Whether it may change which memory is mapped, or synchronise with another thread.
     pub fn is_barrier(&self) -> bool {
         match self {

@@ -16,6 +16,8 @@ pub struct FirstTrip {
     stop: Option<Inst>,
     /// The first change that a trap would show.
     change: Option<Inst>,
+    /// The first store that an exception would show, even if traps are fatal.
+    store: Option<Inst>,
 }
 
 impl FirstTrip {
@@ -38,6 +40,9 @@ impl FirstTrip {
             }
             Effect::Store(store) if !store.may_trap() => {
                 let location = cx.location(&store);
+                if !cx.aliases().is_private(location.object) {
+                    self.store.get_or_insert(inst);
+                }
                 (false, cx.is_seen_by_traps(&location))
             }
             Effect::Register => (false, true),
@@ -60,9 +65,9 @@ impl FirstTrip {
     /// as traps and faults go.
     pub fn admits(&self, cx: &Context, body: &Body, inst: Inst) -> Result<(), Refusal> {
         self.reaches(cx, body, inst)?;
-        match self.change {
-            Some(change) if cx.effect(inst).may_trap() => Err(Reason::Unsafe.because_of(change)),
-            _ => Ok(()),
-        }
+        let effect = cx.effect(inst);
+        let overtaken = (self.change.filter(|_| effect.may_trap()))
+            .or(self.store.filter(|_| effect.may_unwind()));
+        overtaken.map_or(Ok(()), |change| Err(Reason::Unsafe.because_of(change)))
     }
 }

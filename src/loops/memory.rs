@@ -54,6 +54,8 @@ pub struct LoopMemory {
     calls_given_slots: Vec<Inst>,
     /// A call or barrier that may unmap memory or synchronise.
     pub barrier: Option<Inst>,
+    /// A call that may throw an exception.
+    pub thrower: Option<Inst>,
     /// A poll.
     pub poll: Option<Inst>,
 }
@@ -62,13 +64,15 @@ impl LoopMemory {
     /// Summarises `body`.
     pub fn of(cx: &mut Context, body: &Body) -> Self {
         let (mut accesses, mut calls) = (Vec::new(), Vec::new());
-        let (mut barrier, mut poll) = (None, None);
+        let (mut barrier, mut thrower, mut poll) = (None, None, None);
         for inst in body
             .insts(cx.func())
             .filter(|&inst| !Effects::is_pure(cx.func(), inst))
         {
             poll = poll.or(cx.is_poll(inst).then_some(inst));
-            match cx.effect(inst) {
+            let effect = cx.effect(inst);
+            thrower = thrower.or(effect.may_unwind().then_some(inst));
+            match effect {
                 Effect::Load(access) | Effect::Store(access) => accesses.push(access),
                 effect if effect.reads() || effect.writes() => {
                     barrier = barrier.or(effect.is_barrier().then_some(inst));
@@ -109,6 +113,7 @@ impl LoopMemory {
             stores,
             calls,
             barrier,
+            thrower,
             poll,
         }
     }

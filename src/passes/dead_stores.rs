@@ -107,7 +107,9 @@ fn observes(cx: &mut Context, inst: Inst, location: &Location) -> bool {
     let effect = cx.effect(inst);
     // Another thread may wait for the store while a callee, or a poll, waits for that thread.
     let may_wait = matches!(effect, Effect::Call(callee) if !callee.returns) || cx.is_poll(inst);
-    effect.may_trap() && cx.is_seen_by_traps(location)
+    let (may_trap, may_unwind) = (effect.may_trap(), effect.may_unwind());
+    may_trap && cx.is_seen_by_traps(location)
+        || may_unwind && !cx.aliases().is_private(location.object)
         || may_wait && !cx.is_unshared(location)
         || cx.may_read(inst, location)
 }

@@ -254,6 +254,11 @@ impl Planner<'_> {
         {
             return Err(Reason::Unsafe.because_of(risky.inst));
         }
+        if let Some(call) = memory.thrower
+            && !cx.aliases().is_private(cell.location.object)
+        {
+            return Err(Reason::Observed.because_of(call));
+        }
         let mut write_backs = body.exits.len();
         if *seen_by_traps {
             if let Some(trap) = self.implicit_trap(cx) {
