@@ -169,8 +169,16 @@ impl CounterCode<'_> {
             return self.is_far(at, next);
         }
         // The bound was found to be at least a span from a value on its near side, so this cannot wrap.
-        let limit = edit::add_constant(at, self.bound, step - self.span());
-        at.ins().icmp(counter.cc, next, limit)
+        let limit = edit::add_constant(at, self.bound, -self.span());
+        // The round must not take the counter past its bound, where it and the indices may wrap.
+        let at_most = match counter.cc == counter.cc.unsigned() {
+            true => IntCC::UnsignedLessThanOrEqual,
+            false => IntCC::SignedLessThanOrEqual,
+        };
+        match step > 0 {
+            true => at.ins().icmp(at_most, next, limit),
+            false => at.ins().icmp(at_most, limit, next),
+        }
     }
 
     /// Whether `index` gets from `start` to the last trip without wrapping.
