@@ -265,7 +265,11 @@ impl MemoryCall {
         let &[destination, source, size] = super::arguments(func, inst).as_slice() else {
             return None;
         };
-        Some(Self {
+        // The verifier lets a libcall have any signature.
+        let types = func.dfg.inst_results(inst).iter();
+        let mut types = types.map(|&result| func.dfg.value_type(result));
+        let expected = func.dfg.value_type(destination);
+        (types.len() <= 1 && types.all(|ty| ty == expected)).then(|| Self {
             destination,
             source,
             fills,
