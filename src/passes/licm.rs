@@ -26,6 +26,7 @@ use rustc_hash::FxHashSet;
 
 pub(crate) fn run(cx: &mut Context) {
     let structure = cx.structure();
+    let mut speculated = FxHashSet::default();
     for entry in cx.loops() {
         if let Some(body) = cx.body(entry) {
             Hoister {
@@ -36,9 +37,26 @@ pub(crate) fn run(cx: &mut Context) {
                 memory: None,
                 addressable: None,
                 pressure: None,
-                speculated: FxHashSet::default(),
+                speculated: &mut speculated,
             }
             .sweep(cx);
+        }
+    }
+    // The values may also be used beyond their loops' exits.
+    if !speculated.is_empty() {
+        for inst in ir::insts_of(cx.func(), &cx.graph().rpo()).collect::<Vec<_>>() {
+            spread_speculation(cx, &mut speculated, inst);
+        }
+    }
+}
+
+/// `can_move` promises safety wherever the operands exist, which was not in the preheader.
+fn spread_speculation(cx: &mut Context, speculated: &mut FxHashSet<Value>, inst: Inst) {
+    let is_speculated = |arg: &Value| speculated.contains(arg);
+    if !speculated.is_empty() && ir::arguments(cx.func(), inst).iter().any(is_speculated) {
+        speculated.extend(cx.func().dfg.inst_results(inst));
+        if let Some(load) = cx.access(inst).filter(Access::is_speculatable) {
+            cx.set_flags(inst, load.speculative_flags());
         }
     }
 }
@@ -52,7 +70,7 @@ struct Hoister<'a> {
     addressable: Option<Addressable>,
     pressure: Option<Pressure>,
     /// Values that now exist on paths where they did not, and may be garbage there.
-    speculated: FxHashSet<Value>,
+    speculated: &'a mut FxHashSet<Value>,
 }
 
 impl Hoister<'_> {
@@ -69,25 +87,11 @@ impl Hoister<'_> {
             let mut next = cx.func().layout.first_inst(block);
             while let Some(inst) = next {
                 next = cx.func().layout.next_inst(inst);
-                self.spread_speculation(cx, inst);
+                spread_speculation(cx, self.speculated, inst);
                 let is_pure = self.invariance.visit(cx.func(), body, inst);
                 if !(is_pure || is_own && self.try_hoist(cx, inst)) {
                     self.first_trip.pass(cx, body, inst);
                 }
-            }
-        }
-    }
-
-    /// `can_move` promises safety wherever the operands exist, which was not in the preheader.
-    fn spread_speculation(&mut self, cx: &mut Context, inst: Inst) {
-        if !self.speculated.is_empty()
-            && ir::arguments(cx.func(), inst)
-                .iter()
-                .any(|arg| self.speculated.contains(arg))
-        {
-            self.speculated.extend(cx.func().dfg.inst_results(inst));
-            if let Some(load) = cx.access(inst).filter(Access::is_speculatable) {
-                cx.set_flags(inst, load.speculative_flags());
             }
         }
     }
