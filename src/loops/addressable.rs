@@ -141,7 +141,8 @@ fn fits(offset: i64, location: &Location, size: u32) -> bool {
     (0..=i64::from(size) - i64::from(location.size)).contains(&offset)
 }
 
-fn is_in_slot(cx: &mut Context, location: &Location) -> bool {
+/// Whether `location` lies wholly within a stack slot, at a constant offset.
+pub(crate) fn is_in_slot(cx: &mut Context, location: &Location) -> bool {
     let slot = location
         .address
         .and_then(|address| cx.aliases().slot_offset(address));

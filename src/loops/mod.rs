@@ -11,6 +11,7 @@ mod pressure;
 mod restructure;
 
 pub use addressable::Addressable;
+pub(crate) use addressable::is_in_slot;
 pub use body::{Body, LoopEntry, MAX_HEIGHT};
 pub use first_trip::FirstTrip;
 pub use induction::{Counter, Evolution, Induction, Step};

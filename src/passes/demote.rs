@@ -23,7 +23,7 @@
 use crate::alias::Location;
 use crate::context::Context;
 use crate::ir::{self, Access, Effects, Widening};
-use crate::loops::{Body, Induction, Invariance, LoopMemory, Pressure};
+use crate::loops::{Body, Induction, Invariance, LoopMemory, Pressure, is_in_slot};
 use crate::memssa::MemorySsa;
 use crate::remark::Transform;
 use cranelift_codegen::ir::{Inst, InstBuilder, Value};
@@ -44,7 +44,6 @@ pub(crate) fn run(cx: &mut Context) {
     }
     let edits = cx.edits;
     for (body, mut pressure) in crowded {
-        let memory = LoopMemory::of(cx, &body);
         let mut uses = FxHashMap::<Value, Vec<Inst>>::default();
         let mut values = Vec::new();
         for inst in body.insts(cx.func()) {
@@ -55,13 +54,15 @@ pub(crate) fn run(cx: &mut Context) {
         }
         let mut demoter = Demoter {
             body: &body,
-            memory: &memory,
+            memory: LoopMemory::of(cx, &body),
             uses,
             pressure: &mut pressure,
         };
         values
             .into_iter()
             .for_each(|value| demoter.reload(cx, value).unwrap_or_default());
+        // The loop now reads the places of the invariants, so no web may live there.
+        demoter.memory = LoopMemory::of(cx, &body);
         demoter.demote_webs(cx);
     }
     if cx.edits != edits {
@@ -71,7 +72,7 @@ pub(crate) fn run(cx: &mut Context) {
 
 struct Demoter<'a> {
     body: &'a Body,
-    memory: &'a LoopMemory,
+    memory: LoopMemory,
     /// The instructions of the loop that use each value, in reverse postorder.
     uses: FxHashMap<Value, Vec<Inst>>,
     pressure: &'a mut Pressure,
@@ -164,7 +165,7 @@ impl Demoter<'_> {
     }
 
     fn demote_web(&mut self, cx: &mut Context, store: &Access, location: &Location) -> Option<()> {
-        let (func, body, memory) = (cx.func(), self.body, self.memory);
+        let (func, body, memory) = (cx.func(), self.body, &self.memory);
         let position = (0..func.dfg.num_block_params(body.header))
             .find(|&at| body.back_edge.arg(func, at) == Some(store.value))?;
         let param = func.dfg.block_params(body.header)[position];
@@ -187,8 +188,8 @@ impl Demoter<'_> {
             && memory.writer(cx, store.inst, location, |_| false).is_none()
             && memory.reader(cx, store.inst, location, |_| false).is_none();
         // The store is certain to follow only if the loop neither traps nor runs for ever.
-        let is_mapped =
-            !may_trap && memory.poll.is_none() || cx.aliases().is_private(location.object);
+        let is_mapped = !may_trap && memory.poll.is_none()
+            || cx.aliases().is_private(location.object) && is_in_slot(cx, location);
         (is_dead
             && is_mapped
             && self.is_counted(cx)
