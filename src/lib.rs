@@ -1,4 +1,23 @@
 //! The memory and loop optimiser for Cranelift IR.
+//!
+//! An [`Optimizer`] rewrites a function just before Cranelift compiles it. It hoists loads and
+//! checks out of loops, keeps memory cells and stack slots in registers, and copies loops to
+//! specialise them, while results, traps and the memory seen at a trap stay as they were.
+//!
+//! ```
+//! use cranelift_codegen::{Context, control::ControlPlane, isa::TargetIsa};
+//!
+//! fn compile(optimizer: &mut clif_opt::Optimizer, ctx: &mut Context, isa: &dyn TargetIsa) {
+//!     optimizer.run(&mut ctx.func, isa).expect("only `Options::verify` reports errors");
+//!     ctx.compile(isa, &mut ControlPlane::default()).expect("the function is valid");
+//! }
+//!
+//! let optimizer = clif_opt::Optimizer::new(clif_opt::Options::default());
+//! ```
+//!
+//! [`Promises`] and [`CallEffects`] tell it what CLIF cannot say, and [`Remark`]s say what it did.
+//! For a pass of your own, [`Optimizer::edit`] lends a [`Context`], which holds the analyses in
+//! [`ir`], [`alias`], [`memssa`] and [`loops`] and makes the edits in [`edit`].
 
 #![warn(missing_docs)]
 #![cfg_attr(not(feature = "testing"), forbid(unsafe_code))]
@@ -40,3 +59,7 @@ mod embedding_guide {}
 #[cfg(all(doctest, feature = "testing"))]
 #[doc = include_str!("../docs/writing-a-pass.md")]
 mod pass_guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+mod readme {}
