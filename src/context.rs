@@ -35,7 +35,7 @@ pub(crate) struct BlockMarks {
     pub original: PackedOption<Block>,
     /// Whether the loop is the fallback for a faster one, and so not worth copying again.
     pub fallback: bool,
-    /// Whether triage has picked the loop out.
+    /// Whether triage has picked the loop out, and not the loops around it.
     pub promising: bool,
     /// Whether some transform has been applied to the loop.
     pub transformed: bool,

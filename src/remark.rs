@@ -58,6 +58,7 @@ described! {
         UnswitchPartial = "unswitch-partial": "give a path that leaves its condition unchanged a loop of its own",
         UnrollFully = "unroll-fully": "replace a short inner loop by copies of its body",
         UnrollLoop = "unroll-loop": "run several trips for each test of the bound",
+        Anchor = "anchor": "compute values next to their loads, so that fewer are live at once",
         Demote = "demote": "read a value from memory instead of spilling it",
     }
 }

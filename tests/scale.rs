@@ -22,7 +22,7 @@ fn optimize(func: &mut Function, growth: Growth) -> Vec<Transform> {
 }
 
 /// Compares with a run that may copy nothing, since promotion adds instructions of its own. The
-/// tests and preheaders that come with a copy are not charged to the budget, hence the factor.
+/// last loop to be copied may overdraw the budget by its tests, hence the factor.
 fn assert_within_budget(mut func: Function) -> Vec<Transform> {
     let growth = Growth::default();
     let budget = growth.instructions + shapes::size(&func) * growth.percent / 100;
@@ -35,7 +35,7 @@ fn assert_within_budget(mut func: Function) -> Vec<Transform> {
     let transforms = optimize(&mut func, growth);
     let added = shapes::size(&func).saturating_sub(shapes::size(&uncopied));
     assert!(
-        added <= 4 * budget,
+        added <= 2 * budget,
         "{} grew by {added} of {budget}",
         func.name
     );

@@ -207,7 +207,11 @@ impl Context<'_> {
                 || self
                     .focus
                     .is_none_or(|focus| focus(self.tables.block_marks[header]));
-            wanted.extend(structure.parent(lp).filter(|_| is_wanted));
+            wanted.extend(
+                structure
+                    .parent(lp)
+                    .filter(|_| is_wanted && !self.tables.block_marks[header].promising),
+            );
             if height > MAX_HEIGHT || self.func.layout.is_cold(header) || !is_wanted {
                 continue;
             }

@@ -32,6 +32,9 @@ use rustc_hash::FxHashMap;
 /// No smaller loop runs out of registers.
 const MIN_SIZE: usize = 16;
 
+/// Registers to leave free for the demoted values to pass through.
+const HEADROOM: i32 = 2;
+
 pub(crate) fn run(cx: &mut Context) {
     let mut crowded = Vec::new();
     for body in cx.innermost_loops() {
@@ -89,8 +92,11 @@ impl Demoter<'_> {
         };
         // With a computed address, the pointer would take the register that the value gives up.
         let is_fixed = !body.defines(func, load.pointer);
-        (self.pressure.spare(ty) < 0 && is_fixed && !load.may_trap() && !cx.is_poll(load.inst))
-            .then_some(())?;
+        (self.pressure.spare(ty) < HEADROOM
+            && is_fixed
+            && !load.may_trap()
+            && !cx.is_poll(load.inst))
+        .then_some(())?;
         // An invariant user leaves the loop, and takes the value with it.
         let others = ir::arguments(func, user);
         (!Effects::is_pure(func, user)
@@ -179,7 +185,7 @@ impl Demoter<'_> {
         (is_update
             && is_available
             && store.widening == Widening::None
-            && self.pressure.spare(store.ty) < 0)
+            && self.pressure.spare(store.ty) < HEADROOM)
             .then_some(())?;
         let may_trap = body.insts(func).any(|inst| cx.effect(inst).may_trap());
         let is_dead = cx.is_unshared(location)

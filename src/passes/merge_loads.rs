@@ -28,6 +28,9 @@ use smallvec::SmallVec;
 /// How many instructions one search may pass.
 const MAX_STEPS: usize = 512;
 
+/// How many each load adds to the budget that the searches share.
+const STEPS_PER_LOAD: usize = 48;
+
 /// How deep an address computation may be, to be repeated on an edge.
 const MAX_ADDRESS_DEPTH: u32 = 6;
 
@@ -66,12 +69,17 @@ pub(crate) fn run(cx: &mut Context) {
         *census.entry(line(&cx.location(access))).or_default() += 1;
     }
     let mut merges = Vec::new();
+    let mut budget = 4 * MAX_STEPS;
     for load in accesses.iter().filter(|access| !access.is_store) {
+        budget += STEPS_PER_LOAD;
         if cx.can_replace(load)
             && !cx.is_cold(ir::block_of(cx.func(), load.inst))
             && has_partner(cx, &census, load)
         {
-            merges.extend(Search::new(&structure, load).run(cx));
+            let steps = budget.min(MAX_STEPS);
+            let mut search = Search::new(&structure, load, steps);
+            merges.extend(search.run(cx));
+            budget -= steps - search.steps_left;
         }
     }
 
@@ -141,18 +149,18 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(structure: &'a Structure, load: &'a Access) -> Self {
+    fn new(structure: &'a Structure, load: &'a Access, steps_left: usize) -> Self {
         Self {
             structure,
             load,
-            steps_left: MAX_STEPS,
+            steps_left,
             visited: Vec::new(),
             sources: Vec::new(),
             carried_by: None,
         }
     }
 
-    fn run(mut self, cx: &mut Context) -> Option<Merge> {
+    fn run(&mut self, cx: &mut Context) -> Option<Merge> {
         let (load, location) = (*self.load, cx.location(self.load));
         let home = ir::block_of(cx.func(), load.inst);
         // An access in the load's own block is the forwarding pass's business.
@@ -175,11 +183,7 @@ impl<'a> Search<'a> {
                 }
             }
         }
-        let Self {
-            sources,
-            carried_by,
-            ..
-        } = self;
+        let (sources, carried_by) = (std::mem::take(&mut self.sources), self.carried_by);
         (!sources.is_empty()).then_some(Merge {
             load,
             sources,

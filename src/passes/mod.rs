@@ -1,5 +1,6 @@
 //! The passes. Each decides, then edits through the [`Context`](crate::Context); none imports another.
 
+pub(crate) mod anchor;
 pub(crate) mod checks;
 pub(crate) mod cleanup;
 pub(crate) mod dead_stores;

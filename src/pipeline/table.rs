@@ -59,6 +59,7 @@ pass_table! {
     DEAD_STORES: "dead-stores", Function, dead_stores::run, "Remove stores that nothing observes";
     UNROLL: "unroll", Loops, unroll::run, "Run several trips of a small counted loop per test";
     DEMOTE: "demote", Loops, demote::run, "Let memory hold values for which a loop has no register";
+    ANCHOR: "anchor", Loops, anchor::run, "Keep long computations next to the loads that feed them";
     LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
 }
 
@@ -124,6 +125,7 @@ const FINISH: &[&Pass] = &[
     &UNROLL,
     &CLEANUP,
     &DEMOTE,
+    &ANCHOR,
     &LAYOUT,
 ];
 

@@ -4,7 +4,8 @@
 //! are already rotated and unrolled. Sweeping it again would cost as much as compiling it. So a
 //! sample of each large function is searched for an access that plainly repeats another. If there is
 //! none, only loops with a check or a load of a fixed address are looked at, since what stopped
-//! that compiler there may not stop versioning.
+//! that compiler there may not stop versioning. Such a loop that looks raw earns the whole function
+//! every pass after all.
 
 use crate::alias::region_id;
 use crate::cfg::Loop;
@@ -12,11 +13,14 @@ use crate::context::Context;
 use crate::ir::{self, Effect, Effects, Linear};
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::ir::{Block, Inst, Value};
 use smallvec::SmallVec;
 
 /// A function of up to this many instructions always gets every pass.
 const SMALL: usize = 96;
+
+/// So does one of up to this many if it has a promising loop, or of half as many with any call-free one.
+const KERNEL: usize = 512;
 
 /// The sample is a run of `WINDOW` instructions out of every `PERIOD`.
 const WINDOW: usize = 64;
@@ -50,10 +54,22 @@ pub(super) fn assess(cx: &mut Context) -> Effort {
         .is_some()
     {
         Effort::Full
-    } else if mark_loops(cx) {
-        Effort::MarkedLoops
     } else {
-        Effort::None
+        let headers = promising_loops(cx, size <= KERNEL / 2);
+        let is_raw = |cx: &mut Context, &(header, tests_at_top): &(Block, bool)| {
+            size <= KERNEL || tests_at_top || has_repeat(cx, ir::first_inst(cx.func(), header))
+        };
+        if headers.iter().any(|entry| is_raw(cx, entry)) {
+            return Effort::Full;
+        }
+        for &(header, _) in &headers {
+            cx.tables.block_marks[header].promising = true;
+        }
+        if headers.is_empty() {
+            Effort::None
+        } else {
+            Effort::MarkedLoops
+        }
     }
 }
 
@@ -67,12 +83,14 @@ fn has_repeat(cx: &mut Context, first: Inst) -> bool {
         next = layout.next_inst(inst);
         if next.is_none() {
             let block = ir::block_of(cx.func(), inst);
-            let succ = layout.next_block(block).filter(|&succ| {
-                cx.graph()
-                    .sole_pred(succ)
-                    .is_some_and(|edge| edge.from == block)
-            });
+            let succ = layout.next_block(block);
             next = succ.and_then(|succ| layout.first_inst(succ));
+            if succ
+                .and_then(|succ| cx.graph().sole_pred(succ))
+                .is_none_or(|edge| edge.from != block)
+            {
+                seen.clear();
+            }
         }
         match cx.effect(inst) {
             Effect::Load(access) | Effect::Store(access) if !access.is_constant() => {
@@ -99,9 +117,10 @@ fn has_repeat(cx: &mut Context, first: Inst) -> bool {
     false
 }
 
-/// Marks the innermost loops that have a check, a pure call or a load of a fixed address, and no
-/// hot barrier. Returns whether there is one.
-fn mark_loops(cx: &mut Context) -> bool {
+/// The headers of the innermost loops that have a check, a pure call or a load of a fixed address,
+/// and no hot barrier; each with whether the loop has yet to be rotated. If `is_lenient`, having no
+/// barrier is enough.
+fn promising_loops(cx: &mut Context, is_lenient: bool) -> Vec<(Block, bool)> {
     let structure = cx.structure();
     let func = cx.func();
     let mut varies_in = SecondaryMap::<Value, PackedOption<Loop>>::new();
@@ -131,6 +150,7 @@ fn mark_loops(cx: &mut Context) -> bool {
             match cx.effect(inst) {
                 _ if is_movable || cx.is_cold(block) => {}
                 effect if effect.is_barrier() => hopeless.extend([lp]),
+                _ if is_lenient => promising.extend([lp]),
                 Effect::Load(_) | Effect::Call(_) if !varies => promising.extend([lp]),
                 Effect::Check if ir::Test::of(func, inst).is_some() || !varies => {
                     promising.extend([lp])
@@ -148,10 +168,28 @@ fn mark_loops(cx: &mut Context) -> bool {
             }
         }
     }
-    let mut marked = false;
-    for lp in promising.iter().filter(|&lp| !hopeless.contains(lp)) {
-        cx.tables.block_marks[structure.header(lp)].promising = true;
-        marked = true;
-    }
-    marked
+    let describe = |lp| {
+        let header = structure.header(lp);
+        let leaves = |block| {
+            cx.graph()
+                .succs(block)
+                .iter()
+                .any(|&succ| !structure.contains(lp, succ))
+        };
+        let mut latches = cx
+            .graph()
+            .preds(header)
+            .filter(|edge| structure.contains(lp, edge.from));
+        // A latch that does nothing but jump only carries the arguments of a test at the bottom.
+        let works = |block| func.layout.block_insts(block).nth(1).is_some();
+        (
+            header,
+            leaves(header) && latches.all(|edge| !leaves(edge.from) && works(edge.from)),
+        )
+    };
+    promising
+        .iter()
+        .filter(|&lp| !hopeless.contains(lp))
+        .map(describe)
+        .collect()
 }

@@ -45,7 +45,9 @@ pub(crate) fn run(cx: &mut Context) {
                 Reason::Budget,
             );
         } else if cx.attempt(Transform::UnrollLoop, Some(body.header), None) {
+            let (size, budget) = (cx.func().dfg.num_insts(), cx.growth_left);
             unroll(cx, &mut body, &plan);
+            cx.growth_left = budget.saturating_sub(cx.func().dfg.num_insts() - size);
         }
     }
 }

@@ -71,7 +71,9 @@ fn version(cx: &mut Context, body: &mut Body, plan: &Plan) {
     let trip = cx.peel_through(body, plan.via);
     let (slow, fallback) = cx.copy_loop(body);
     cx.tables.block_marks[slow.block(body.header)].fallback = true;
+    let size = cx.func().dfg.num_insts();
     guard::build(cx, body, plan, &trip, fallback);
+    cx.growth_left = (cx.growth_left).saturating_sub(cx.func().dfg.num_insts() - size);
 
     mark_groups(cx, body, &plan.cells.groups);
     for check in &plan.checks {

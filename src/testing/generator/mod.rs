@@ -2,8 +2,8 @@
 //!
 //! Uniformly random code gives an optimiser nothing to do. Each program therefore draws a few
 //! places and conditions and returns to them again and again, and uses only some kinds of
-//! statement, so that many loops are free of calls and barriers. Its [`style`] decides what the
-//! flags claim, and its [`inputs`] stay within those claims while straining everything else.
+//! statement, so that many loops are free of calls and barriers. Its style decides what the
+//! flags claim, and its inputs stay within those claims while straining everything else.
 
 mod builder;
 mod calls;

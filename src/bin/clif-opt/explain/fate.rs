@@ -3,17 +3,16 @@
 //! When a pass copies code, the original stays on the main path: in the fast version of a loop,
 //! and in the loop rather than in its peeled trip. So its place in the output is its fate.
 
-use cranelift_codegen::Context;
+use clif_opt::cfg::{Loop, Structure};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst};
-use cranelift_codegen::loop_analysis::{Loop, LoopAnalysis};
 
 pub struct Fates<'a> {
     input: &'a Function,
     output: &'a Function,
     /// The loops of the input.
-    pub loops: LoopAnalysis,
-    output_loops: LoopAnalysis,
+    pub loops: Structure,
+    output_loops: Structure,
     /// The loop of the output that each one became, unless it is no longer a loop.
     heirs: SecondaryMap<Loop, Option<Loop>>,
 }
@@ -37,7 +36,7 @@ impl<'a> Fates<'a> {
         for branch in branches {
             let heir = fates
                 .block_of(branch)
-                .and_then(|block| fates.output_loops.innermost_loop(block));
+                .and_then(|block| fates.output_loops.loop_of(block));
             if let (Some(lp), Some(heir)) = (fates.loop_of(branch), heir) {
                 fates.heirs[lp] = Some(heir);
             }
@@ -47,8 +46,7 @@ impl<'a> Fates<'a> {
 
     /// The smallest loop of the input around `inst`.
     pub fn loop_of(&self, inst: Inst) -> Option<Loop> {
-        self.loops
-            .innermost_loop(self.input.layout.inst_block(inst)?)
+        self.loops.loop_of(self.input.layout.inst_block(inst)?)
     }
 
     /// Whether `inst` is still in `lp`; or, given no loop, still in the function.
@@ -56,7 +54,7 @@ impl<'a> Fates<'a> {
         let Some(block) = self.block_of(inst) else {
             return false;
         };
-        let contains = |heir| self.output_loops.is_in_loop(block, heir);
+        let contains = |heir| self.output_loops.contains(heir, block);
         lp.is_none_or(|lp| self.heirs[lp].is_some_and(contains))
     }
 
@@ -76,17 +74,16 @@ impl<'a> Fates<'a> {
         self.output.layout.inst_block(inst)
     }
 
-    fn depth(&self, inst: Inst) -> usize {
-        let level = self
+    fn depth(&self, inst: Inst) -> u32 {
+        let lp = self
             .block_of(inst)
-            .map(|block| self.output_loops.loop_level(block));
-        level.map_or(0, |level| level.level())
+            .and_then(|block| self.output_loops.loop_of(block));
+        lp.map_or(0, |lp| self.output_loops.depth(lp))
     }
 }
 
-fn loops_of(func: &Function) -> LoopAnalysis {
-    let mut context = Context::for_function(func.clone());
-    context.flowgraph();
-    context.compute_loop_analysis();
-    context.loop_analysis
+fn loops_of(func: &Function) -> Structure {
+    let mut structure = Structure::default();
+    structure.compute(func);
+    structure
 }

@@ -5,11 +5,11 @@
 
 use super::advice;
 use super::fate::Fates;
+use clif_opt::cfg::Loop;
 use clif_opt::text::{SourceFunction, inst_text};
 use clif_opt::{Reason, Refusal, Remark, Report, Transform};
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, Function, Inst};
-use cranelift_codegen::loop_analysis::Loop;
 use std::collections::BTreeMap;
 
 /// The findings about one function.
@@ -74,7 +74,7 @@ impl<'a> Explanation<'a> {
             let findings: Vec<_> = subjects
                 .flat_map(|(inst, remarks)| judge.findings(inst, remarks))
                 .collect();
-            let header = lp.map(|lp| fates.loops.loop_header(lp));
+            let header = lp.map(|lp| fates.loops.header(lp));
             if header.is_some() || !findings.is_empty() {
                 let line = header.and_then(|block| function.line_of(block));
                 groups.push(Group {
@@ -103,7 +103,7 @@ fn sort_by_loop(
     let func = &function.func;
     let mut sorted: BTreeMap<_, BySubject> = BTreeMap::new();
     for block in func.layout.blocks() {
-        if let Some(lp) = fates.loops.innermost_loop(block) {
+        if let Some(lp) = fates.loops.loop_of(block) {
             let accesses = func
                 .layout
                 .block_insts(block)
@@ -117,9 +117,7 @@ fn sort_by_loop(
         .iter()
         .filter(|r| !r.is_copy && r.inst.is_none_or(is_given))
     {
-        let named = remark
-            .header
-            .and_then(|block| fates.loops.innermost_loop(block));
+        let named = remark.header.and_then(|block| fates.loops.loop_of(block));
         let lp = named.or_else(|| fates.loop_of(remark.inst?));
         let subjects = sorted.entry(lp.map(EntityRef::index)).or_default();
         subjects.entry(remark.inst).or_default().push(*remark);
