@@ -14,12 +14,14 @@ pub struct Member {
     variable: Variable,
     home: Place,
     varies: bool,
+    /// Whether it only adds up the others' sum, and feeds nothing but itself.
+    is_total: bool,
 }
 
 impl Builder<'_, '_> {
     pub fn gather_crowd(&mut self) {
         let base = self.dice.pick(&[Base::Cells, Base::Exclusive]);
-        for number in 0..self.dice.range(12, 30) as i32 {
+        for number in 0..self.dice.range(16, 30) as i32 {
             let home = Place {
                 base,
                 offset: FIRST_HOME + 8 * number,
@@ -35,6 +37,7 @@ impl Builder<'_, '_> {
                 variable: self.b.declare_var(I64),
                 home,
                 varies: self.dice.chance(50),
+                is_total: self.dice.chance(60),
             };
             self.b.def_var(member.variable, value);
             self.crowd.push(member);
@@ -46,9 +49,12 @@ impl Builder<'_, '_> {
         let mut sum = self.b.use_var(self.variables[1].0);
         for member in &self.crowd {
             let value = self.b.use_var(member.variable);
-            sum = self.b.ins().iadd(sum, value);
+            let next = self.b.ins().iadd(sum, value);
             if member.varies {
-                self.b.def_var(member.variable, sum);
+                self.b.def_var(member.variable, next);
+            }
+            if !(member.varies && member.is_total) {
+                sum = next;
             }
         }
         self.b.def_var(self.variables[1].0, sum);

@@ -66,7 +66,7 @@ impl Builder<'_, '_> {
         }
         self.b.switch_to_block(top);
         self.loops.push(this);
-        if self.dice.chance(5) {
+        if self.dice.chance(7) {
             self.leave_if_invariant(this.exit);
         }
         if self.style.polls && self.dice.chance(70) {

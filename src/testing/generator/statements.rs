@@ -4,7 +4,7 @@ use super::builder::Builder;
 use super::layout::{Area, MAX_NEST, Param, header};
 use super::places::{Base, Place};
 use crate::testing::dice::Dice;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{F64, I32, I64};
 use cranelift_codegen::ir::{AtomicRmwOp, DebugTag, InstBuilder, Opcode};
 
 pub type Statement = fn(&mut Builder);
@@ -18,6 +18,7 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (20, 4, |builder| builder.overwrite()),
     (30, 6, |builder| builder.update_if()),
     (12, 8, |builder| builder.refill()),
+    (16, 16, |builder| builder.scatter()),
     (15, 4, |builder| builder.select()),
     (35, 6, |builder| builder.check()),
     (40, 6, |builder| builder.if_else()),
@@ -105,6 +106,37 @@ impl Builder<'_, '_> {
             let state = builder.integer(I64);
             builder.store(&cell, state);
         });
+    }
+
+    /// Sums in a cell, and stores at an index that no test ahead of the loop can bound.
+    fn scatter(&mut self) {
+        let ty = self.dice.pick(&[F64, F64, F64, I64]);
+        let cell = Place {
+            base: Base::Cells,
+            offset: self.dice.pick(&[0, 8, 56]),
+            ty,
+            index: None,
+        };
+        let address = self.address(&cell);
+        let sum = self.load_at(ty, address);
+        let sum = self.combine(sum);
+        self.store_at(sum, address);
+        let ty = self.dice.pick(&[I64, I32]);
+        let base = Base::Array(self.dice.index(2));
+        let mut address = self.address(&Place {
+            base,
+            offset: 0,
+            ty,
+            index: None,
+        });
+        let key = self.induction_variable();
+        let key = self.convert(key, I64);
+        let hash = self.b.ins().imul(key, key);
+        let offset = self.b.ins().band_imm_u(hash, 0x78);
+        let offset = self.b.ins().bxor_imm_u(offset, 0x18);
+        address.base = self.b.ins().iadd(address.base, offset);
+        let value = self.integer(ty);
+        self.store_at(value, address);
     }
 
     /// Two stores to one place, and perhaps something between that sees the first.

@@ -54,7 +54,7 @@ impl Style {
             frozen: !wild && dice.chance(20),
             swaps_bytes: dice.chance(12),
             polls: dice.chance(8),
-            crowded: dice.chance(6),
+            crowded: dice.chance(14),
             initialises_readonly: !wild && !forgetful && dice.chance(15),
         }
     }
