@@ -20,7 +20,7 @@
 //! Repeating a load, or storing values that the program never stored, is allowed only where no other
 //! thread can look: in private slots and unshared regions, and for loads also in constant memory.
 
-use crate::alias::Location;
+use crate::alias::{Location, Object};
 use crate::context::Context;
 use crate::ir::{self, Access, Effects, Widening};
 use crate::loops::{Body, Induction, Invariance, LoopMemory, Pressure, is_in_slot};
@@ -133,8 +133,15 @@ impl Demoter<'_> {
     /// Whether nothing from `load` to the end of the loop, the rest of the preheader included, may
     /// change or unmap `location`.
     fn is_unchanged(&self, cx: &mut Context, load: &Access, location: Location) -> bool {
+        // A callee cannot reach a parameter that aliases nothing, but might unmap it.
+        let is_private = cx.aliases().is_private(location.object);
         let location = Location {
             readonly: false,
+            object: if is_private {
+                location.object
+            } else {
+                Object::Untraced
+            },
             ..location
         };
         let (then, now) = (
