@@ -229,9 +229,14 @@ impl Demoter<'_> {
         Some(())
     }
 
-    fn is_counted(&self, cx: &Context) -> bool {
+    fn is_counted(&self, cx: &mut Context) -> bool {
         let invariance = Invariance::of(cx.func(), self.body);
         let counter = Induction::of(cx, self.body, &invariance, &[]).counter(cx);
-        counter.is_some_and(|counter| counter.always_ends())
+        let params = cx.func().dfg.block_params(self.body.header).to_vec();
+        counter.is_some_and(|counter| {
+            // The extension of a narrower counter may wrap short of its bound.
+            let base = cx.number(counter.value).base;
+            counter.always_ends() && params.iter().any(|&param| cx.number(param).base == base)
+        })
     }
 }
