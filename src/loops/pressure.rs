@@ -23,9 +23,9 @@ pub struct Pressure {
 
 impl Pressure {
     /// Counts what is live throughout the hot paths of `body`.
-    pub fn of(cx: &Context, body: &Body, invariance: &Invariance) -> Self {
+    pub fn of(cx: &mut Context, body: &Body, invariance: &Invariance) -> Self {
         let func = cx.func();
-        let mut live = FxHashSet::from_iter(func.dfg.block_params(body.header).iter().copied());
+        let mut live = func.dfg.block_params(body.header).to_vec();
         let mut steering = FxHashSet::default();
         let mut calls = false;
         for &block in body
@@ -61,9 +61,13 @@ impl Pressure {
             }
         }
         let mut spare = Self::registers(cx, calls).map(|count| count - TEMPORARIES);
+        // Cranelift merges equal values, and folds constant offsets into the instructions that use them.
+        let mut bases = FxHashSet::default();
         for value in live {
-            let (class, count) = demand(func.dfg.value_type(value));
-            spare[class] -= count;
+            if bases.insert(cx.number(value).base) {
+                let (class, count) = demand(cx.func().dfg.value_type(value));
+                spare[class] -= count;
+            }
         }
         Self { spare, steering }
     }
@@ -82,6 +86,11 @@ impl Pressure {
     /// How many registers of the class of `ty` are free. Below zero, the loop spills.
     pub fn spare(&self, ty: Type) -> i32 {
         self.spare[demand(ty).0]
+    }
+
+    /// Whether `value` feeds an address or a test in the loop.
+    pub fn is_steering(&self, value: Value) -> bool {
+        self.steering.contains(&value)
     }
 
     /// Whether the loop spills in some class.
@@ -106,7 +115,7 @@ impl Pressure {
     /// Takes a register for the invariant `value`. One that feeds an address or a test is admitted
     /// regardless: it lets other work leave the loop, or at worst trades one load for another.
     pub fn admit(&mut self, cx: &Context, value: Value) -> bool {
-        self.steering.contains(&value) || self.reserve(cx.func().dfg.value_type(value))
+        self.is_steering(value) || self.reserve(cx.func().dfg.value_type(value))
     }
 }
 

@@ -46,7 +46,8 @@ pub(crate) fn run(cx: &mut Context) {
             };
             drop(loads);
             let pressure = pressure
-                .get_or_insert_with(|| Pressure::of(cx, &body, &Invariance::of(func, &body)));
+                .get_or_insert_with(|| Pressure::of(cx, &body, &Invariance::of(cx.func(), &body)));
+            let func = cx.func();
             let spare = pressure.spare(func.dfg.value_type(load.value));
             let (anchors, peak) = schedule(func, block, spare.clamp(2, MAX_WAITING));
             // Anchors also stop loads from folding into their users, so they must be needed.

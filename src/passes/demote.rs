@@ -90,6 +90,8 @@ impl Demoter<'_> {
         let &[user] = &*self.uses[&value] else {
             return None;
         };
+        // A base or a bound is wanted early, and is usually loaded once for each of many uses.
+        (!self.pressure.is_steering(value)).then_some(())?;
         // With a computed address, the pointer would take the register that the value gives up.
         let is_fixed = !body.defines(func, load.pointer);
         (self.pressure.spare(ty) < HEADROOM

@@ -7,7 +7,8 @@
 //!
 //! - each poll;
 //! - each access without a region that may follow a store with one;
-//! - each trapping store that repeats the store before it, whose trap would take its place;
+//! - each store that overwrites the store before it, if that one's trap would be lost, or if it has
+//!   no region and lies in another block, where Cranelift overlooks a call on a side path;
 //! - each trapping store that may now be seen to write back what was loaded, which Cranelift would
 //!   delete together with its trap; and
 //! - each volatile access.
@@ -48,7 +49,7 @@ pub(crate) fn run(cx: &mut Context, has_polls: bool) {
         find_polls(cx, &mut exposed);
     }
     if cx.edits > 0 {
-        find_write_backs(cx, &mut exposed);
+        find_stores(cx, &mut exposed);
         pad_joins(cx);
         locate_trapping_branches(cx);
     }
@@ -134,30 +135,38 @@ fn locate_trapping_branches(cx: &mut Context) {
     }
 }
 
-fn repeats_last_store(cx: &mut Context, store: &Access) -> bool {
+/// Whether Cranelift might wrongly delete the store before `store` as dead.
+fn endangers_last_store(cx: &mut Context, store: &Access) -> bool {
+    let has_location = store.may_trap() && cx.func().srclocs[store.inst] != Default::default();
+    if !has_location && store.region().is_some() {
+        return false;
+    }
     let State::Def(last) = cx.state_before(store.inst) else {
         return false;
     };
     let is_alike = |last: &Access| {
-        last.flags.trap_code() == store.flags.trap_code() && last.size() == store.size()
+        last.flags.trap_code() == store.flags.trap_code()
+            && last.size() == store.size()
+            && (has_location
+                || ir::block_of(cx.func(), last.inst) != ir::block_of(cx.func(), store.inst))
     };
     let last = cx.access(last).filter(is_alike);
-    last.is_some_and(|last| cx.location(&last).address == cx.location(store).address)
+    last.is_some_and(|last| cx.address(&last) == cx.address(store))
 }
 
-fn find_write_backs(cx: &mut Context, exposed: &mut Vec<Inst>) {
+fn find_stores(cx: &mut Context, exposed: &mut Vec<Inst>) {
     let func = cx.func();
     let insts = func
         .layout
         .blocks()
         .flat_map(|block| func.layout.block_insts(block));
     let stores = insts.filter_map(|inst| Access::of(func, inst));
-    for store in stores
-        .filter(|access| access.is_store && access.may_trap())
-        .collect::<Vec<_>>()
-    {
-        if cx.func().srclocs[store.inst] != Default::default() && repeats_last_store(cx, &store) {
+    for store in stores.filter(|access| access.is_store).collect::<Vec<_>>() {
+        if endangers_last_store(cx, &store) {
             exposed.push(store.inst);
+        }
+        if !store.may_trap() {
+            continue;
         }
         // With no other input, the value may fold to the load; a non-zero offset would survive.
         let number = cx.number(store.value);
@@ -166,7 +175,7 @@ fn find_write_backs(cx: &mut Context, exposed: &mut Vec<Inst>) {
             _ => None,
         };
         if let Some(load) = source.and_then(|inst| cx.access(inst))
-            && cx.location(&load).address == cx.location(&store).address
+            && cx.address(&load) == cx.address(&store)
         {
             exposed.push(store.inst);
         }

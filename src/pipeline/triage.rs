@@ -83,14 +83,21 @@ fn has_repeat(cx: &mut Context, first: Inst) -> bool {
         next = layout.next_inst(inst);
         if next.is_none() {
             let block = ir::block_of(cx.func(), inst);
-            let succ = layout.next_block(block);
-            next = succ.and_then(|succ| layout.first_inst(succ));
-            if succ
-                .and_then(|succ| cx.graph().sole_pred(succ))
-                .is_none_or(|edge| edge.from != block)
-            {
+            let continues =
+                |&succ: &Block| cx.graph().sole_pred(succ).is_some() && !cx.is_cold(succ);
+            let succ = cx
+                .graph()
+                .succs(block)
+                .iter()
+                .copied()
+                .take(2)
+                .find(continues);
+            if succ.is_none() {
                 seen.clear();
             }
+            next = succ
+                .or(layout.next_block(block))
+                .and_then(|succ| layout.first_inst(succ));
         }
         match cx.effect(inst) {
             Effect::Load(access) | Effect::Store(access) if !access.is_constant() => {

@@ -333,7 +333,7 @@ impl Planner<'_> {
         (self.outline).get_or_insert_with(|| Outline::of(cx, self.body))
     }
 
-    fn pressure(&mut self, cx: &Context) -> &mut Pressure {
+    fn pressure(&mut self, cx: &mut Context) -> &mut Pressure {
         (self.pressure).get_or_insert_with(|| Pressure::of(cx, self.body, self.invariance))
     }
 }

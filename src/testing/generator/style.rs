@@ -41,7 +41,9 @@ impl Style {
     pub fn draw(dice: &mut Dice) -> Self {
         let tagging =
             dice.weighted(&[(5, Tagging::None), (2, Tagging::Coarse), (3, Tagging::Fine)]);
-        let wild = tagging == Tagging::None && dice.chance(25);
+        let polls = dice.chance(8);
+        // A stray load of the signal would count as a poll without being one.
+        let wild = tagging == Tagging::None && !polls && dice.chance(27);
         let arrays_trap = wild || dice.chance(55);
         let forgetful = dice.chance(15);
         Self {
@@ -53,7 +55,7 @@ impl Style {
             aligned: !wild && dice.chance(30),
             frozen: !wild && dice.chance(20),
             swaps_bytes: dice.chance(12),
-            polls: dice.chance(8),
+            polls,
             crowded: dice.chance(14),
             initialises_readonly: !wild && !forgetful && dice.chance(15),
         }
