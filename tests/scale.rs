@@ -92,3 +92,38 @@ fn a_load_is_hoisted_past_five_thousand_unrelated_stores() {
         assert_eq!((structure.loops().len(), loops), (1, vec![None]));
     });
 }
+
+/// A loop that tests at the bottom, too large to get every pass unasked, with one load of `pointer`.
+fn long_loop(pointer: &str) -> Function {
+    let stores: String = (1..600)
+        .map(|field| format!("store notrap v4, v0+{}\n", 8 * field))
+        .collect();
+    let text = format!(
+        "function %fill(i64, i64, i64) -> i64 {{
+         block0(v0: i64, v1: i64, v2: i64):
+             jump block1(v2)
+         block1(v4: i64):
+             {stores}
+             v5 = load.i64 notrap {pointer}
+             v6 = iadd v4, v5
+             brif v6, block1(v6), block2
+         block2:
+             return v6
+         }}"
+    );
+    cranelift_reader::parse_functions(&text).unwrap().remove(0)
+}
+
+#[test]
+fn triage_keeps_a_large_loop_with_a_load_to_hoist() {
+    let transforms = optimize(&mut long_loop("v0"), Growth::default());
+    assert!(transforms.contains(&Transform::HoistLoad));
+}
+
+#[test]
+fn triage_leaves_a_large_loop_that_looks_optimised_untouched() {
+    let mut func = long_loop("v1");
+    let before = func.clone();
+    assert_eq!(optimize(&mut func, Growth::default()), []);
+    assert!(func == before);
+}

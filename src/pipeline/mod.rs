@@ -84,6 +84,7 @@ impl Optimizer {
         let Some(mut session) = self.start(func, isa)? else {
             return Ok(None);
         };
+        session.prepare();
         session.find_polls()?;
         let result = session.observe("custom", pass)?;
         session.finish()?;

@@ -56,16 +56,11 @@ impl<'a> Session<'a> {
         if !ir::is_editable(func) {
             return Ok(None);
         }
-        func.dfg.resolve_all_aliases();
         let mut cx = Context::new(func, isa, &options.promises, tables);
         cx.log.remarks = options.remarks.then(Vec::new);
         cx.log.bisect_limit = options.bisect_limit;
         cx.growth_left =
             options.growth.instructions + cx.func.dfg.num_insts() * options.growth.percent / 100;
-        cx.delete_dead_blocks();
-        cx.unshare_tables();
-        pin_inconstant_loads(&mut cx);
-        cx.edits = 0;
         Ok(Some(Self {
             cx,
             options,
@@ -77,9 +72,23 @@ impl<'a> Session<'a> {
         }))
     }
 
+    /// Brings the function into the form that edits expect, which does not count as changing it.
+    pub(super) fn prepare(&mut self) {
+        let cx = &mut self.cx;
+        cx.func.dfg.resolve_all_aliases();
+        cx.delete_dead_blocks();
+        cx.unshare_tables();
+        pin_inconstant_loads(cx);
+        cx.edits = 0;
+    }
+
     pub(super) fn run_pipeline(&mut self) -> Result<(), Error> {
         if self.options.pipeline.is_economical {
-            self.effort = self.observe("triage", triage::assess)?;
+            let start = self.options.time_passes.then(Instant::now);
+            self.effort = triage::assess(&mut self.cx);
+            self.report
+                .timings
+                .extend(start.map(|start| ("triage", start.elapsed())));
         }
         match self.effort {
             Effort::None => return Ok(()),
@@ -87,6 +96,7 @@ impl<'a> Session<'a> {
             Effort::MarkedLoops => self.cx.growth_left -= self.options.growth.instructions,
             Effort::Full => {}
         }
+        self.prepare();
         for stage in &self.options.pipeline.stages {
             for _ in 0..stage.max_rounds {
                 let transforms = self.cx.log.transforms;
@@ -176,6 +186,9 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn finish(mut self) -> Result<(), Error> {
+        if self.effort == Effort::None {
+            return Ok(());
+        }
         if self.cx.edits > 0 {
             self.find_polls()?;
         }

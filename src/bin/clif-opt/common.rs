@@ -13,7 +13,7 @@ use target_lexicon::Triple;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Optimiser options")]
 pub struct Settings {
-    /// The passes to run: `default`, `none`, or a list such as `rotate,licm`
+    /// The passes to run: `default`, `exhaustive`, `none`, or a list such as `rotate,licm`
     #[arg(long, value_name = "LIST", default_value = "default")]
     passes: Pipeline,
 
