@@ -62,6 +62,8 @@ fn print_row(path: PathBuf) -> Result<()> {
     let mut optimizing = Duration::ZERO;
     let mut slowest = (Duration::ZERO, String::new());
     for (func, isa) in &mut functions {
+        // As in `compile`, and in a JIT, the function has just been built.
+        *func = func.clone();
         let clock = ThreadTime::now();
         optimizer.run(func, &**isa)?;
         let time = clock.elapsed();

@@ -5,7 +5,7 @@
 
 use crate::alias::{AliasAnalysis, Location};
 use crate::cfg::{Edge, Graph, Structure};
-use crate::ir::{self, Access, Effect, Linear};
+use crate::ir::{self, Access, Effect, Linear, Numbering};
 use crate::memssa::{self, MemorySsa, Query, State, Walker};
 use crate::promises::Promises;
 use crate::remark::{Refusal, Remark, Transform};
@@ -35,10 +35,12 @@ pub(crate) struct BlockMarks {
     pub original: PackedOption<Block>,
     /// Whether the loop is the fallback for a faster one, and so not worth copying again.
     pub fallback: bool,
-    /// Whether triage has picked the loop out, and not the loops around it.
-    pub promising: bool,
+    /// Whether triage has found it not worth the passes' time.
+    pub skipped: bool,
     /// Whether some transform has been applied to the loop.
     pub transformed: bool,
+    /// How many transforms the function had seen once the last one within the loop was made.
+    pub changed_at: u32,
     /// How often the loop has been peeled or versioned.
     pub peels: u8,
 }
@@ -48,6 +50,8 @@ pub(crate) struct BlockMarks {
 pub(crate) struct Tables {
     pub graph: Graph,
     pub aliases: AliasAnalysis,
+    /// The numbers by which polls are found, which take loads from one address to be equal.
+    pub guessed_numbering: Numbering,
     pub ssa: MemorySsa,
     pub walker: Walker,
     pub structure: Arc<Structure>,
@@ -72,6 +76,7 @@ pub(crate) struct Validity {
     pub structure: bool,
     pub provenance: bool,
     pub polls: bool,
+    pub structure_builds: usize,
     pub ssa_builds: usize,
 }
 
@@ -85,8 +90,9 @@ pub struct Context<'a> {
     pub(crate) tables: &'a mut Tables,
     pub(crate) valid: Validity,
     pub(crate) log: Log,
-    /// Which loops the current pass looks at, with the loops around them; all, if `None`.
-    pub(crate) focus: Option<fn(BlockMarks) -> bool>,
+    /// The current pass has seen the outcome of this many transforms, and need not look again at a
+    /// loop that no later one has changed.
+    pub(crate) seen_transforms: Option<usize>,
     /// How many edits have been made.
     pub(crate) edits: usize,
     /// How many more instructions copying may add.
@@ -118,7 +124,7 @@ impl<'a> Context<'a> {
             tables,
             valid: Validity::default(),
             log: Log::default(),
-            focus: None,
+            seen_transforms: None,
             edits: 0,
             growth_left: 0,
         }
@@ -155,10 +161,26 @@ impl<'a> Context<'a> {
     /// `inst`, if it is a load or store that is neither volatile nor otherwise a barrier.
     #[inline]
     pub fn access(&self, inst: Inst) -> Option<Access> {
-        match self.effect(inst) {
-            Effect::Load(access) | Effect::Store(access) => Some(access),
-            _ => None,
-        }
+        self.tables.aliases.effects.access(self.func, inst)
+    }
+
+    /// Whether `inst` may change which memory is mapped, or synchronise with another thread.
+    #[inline]
+    pub fn is_barrier(&self, inst: Inst) -> bool {
+        self.tables.aliases.effects.is_barrier(self.func, inst)
+    }
+
+    /// Whether triage has found `block` not worth the passes' time.
+    #[inline]
+    pub(crate) fn skips(&self, block: Block) -> bool {
+        self.tables.block_marks[block].skipped
+    }
+
+    /// The blocks that are not skipped, in a preorder of the dominator tree.
+    pub(crate) fn dominator_preorder(&mut self) -> Vec<Block> {
+        let mut blocks = self.structure().dominator_preorder();
+        blocks.retain(|&block| !self.skips(block));
+        blocks
     }
 
     /// Whether a register can stand in for the bytes that `access` touches.
@@ -200,6 +222,7 @@ impl<'a> Context<'a> {
     #[inline]
     fn update_structure(&mut self) {
         if !std::mem::replace(&mut self.valid.structure, true) {
+            self.valid.structure_builds += 1;
             if Arc::strong_count(&self.tables.structure) > 1 {
                 self.tables.structure = Arc::default();
             }
@@ -324,6 +347,13 @@ impl<'a> Context<'a> {
         self.clobber(state, location)
     }
 
+    /// The name at the start of `edge` for what is `location` at its end, widened if it has none.
+    pub fn translate(&mut self, location: Location, edge: Edge) -> Location {
+        self.update_structure();
+        let tables = &mut *self.tables;
+        (tables.aliases).translate(self.func, &tables.structure, location, edge)
+    }
+
     /// Checks the edges and MemorySSA against a fresh analysis.
     pub fn verify_memory(&mut self) -> Result<(), String> {
         self.memory();
@@ -359,8 +389,18 @@ impl<'a> Context<'a> {
         if let Some(header) = header {
             self.tables.block_marks[header].transformed = true;
         }
+        if let Some(header) = header.or_else(|| self.last_known_header(inst?)) {
+            self.tables.block_marks[header].changed_at = self.log.transforms as u32;
+        }
         self.remark(transform, header, inst, None);
         true
+    }
+
+    /// The header of the loop that `inst` was in when loops were last analysed.
+    fn last_known_header(&self, inst: Inst) -> Option<Block> {
+        let structure = Some(&self.tables.structure).filter(|_| self.valid.structure_builds > 0)?;
+        let lp = structure.loop_of(self.func.layout.inst_block(inst)?)?;
+        Some(structure.header(lp))
     }
 
     /// Records why `transform` was not applied.

@@ -14,6 +14,7 @@
 
 mod provenance;
 mod set;
+mod translate;
 
 pub use provenance::Object;
 pub use set::LocationSet;

@@ -65,6 +65,9 @@ impl Context<'_> {
     /// operands within the set lead to the copies; others are shared. Nothing reaches the copy yet.
     pub fn copy_blocks(&mut self, blocks: &[Block]) -> BlockCopy {
         let mut copy = BlockCopy::default();
+        let size = ir::insts_of(self.func, blocks).count();
+        copy.insts.reserve(size);
+        copy.values.reserve(size);
         let mut last = *blocks.last().expect("there is a block to copy");
         for &block in blocks {
             let types: SmallVec<[_; 8]> = self.func.dfg.block_param_types(block).collect();

@@ -186,17 +186,29 @@ impl Effects {
             && (self.volatile).contains(region.map(|r| func.dfg.alias_regions[r].user_id))
     }
 
+    /// `inst`, if it is a load or store that is neither volatile nor otherwise a barrier.
+    #[inline]
+    pub fn access(&self, func: &Function, inst: Inst) -> Option<Access> {
+        // The size of a dynamic vector is not known here.
+        Access::of(func, inst)
+            .filter(|access| !access.ty.is_dynamic_vector() && !self.is_volatile(func, access))
+    }
+
+    /// As [`Effect::is_barrier`], without the cost of describing each access.
+    #[inline]
+    pub fn is_barrier(&self, func: &Function, inst: Inst) -> bool {
+        let all_are_plain = self.volatile == Regions::None && func.dfg.dynamic_types.is_empty();
+        match func.dfg.insts[inst] {
+            InstructionData::Load { .. } | InstructionData::Store { .. } if all_are_plain => false,
+            _ => self.of(func, inst).is_barrier(),
+        }
+    }
+
     fn of_access(&self, func: &Function, inst: Inst) -> Effect<'_> {
-        match Access::of(func, inst) {
-            // The size of a dynamic vector is not known here.
-            Some(access) if !access.ty.is_dynamic_vector() && !self.is_volatile(func, &access) => {
-                if access.is_store {
-                    Effect::Store(access)
-                } else {
-                    Effect::Load(access)
-                }
-            }
-            _ => Effect::Barrier,
+        match self.access(func, inst) {
+            Some(access) if access.is_store => Effect::Store(access),
+            Some(access) => Effect::Load(access),
+            None => Effect::Barrier,
         }
     }
 

@@ -7,11 +7,13 @@ mod access;
 mod compare;
 mod effects;
 mod numbering;
+mod value_set;
 
 pub use access::{Access, Widening};
 pub use compare::{Comparison, Test};
 pub use effects::{Effect, Effects, MemoryCall};
 pub use numbering::{Atom, Base, Linear, Numbering};
+pub(crate) use value_set::ValueSet;
 
 use cranelift_codegen::ir::{
     Block, BlockCall, Function, Inst, InstructionData, MemFlags, Opcode, Type, Value, ValueDef,
@@ -68,19 +70,23 @@ pub fn destinations(func: &Function, block: Block) -> &[BlockCall] {
 
 /// The operands of `inst` other than branch arguments, with aliases resolved.
 pub fn arguments(func: &Function, inst: Inst) -> SmallVec<[Value; 4]> {
-    let args = func.dfg.inst_args(inst).iter();
-    args.map(|&arg| func.dfg.resolve_aliases(arg)).collect()
+    let mut args = SmallVec::from_slice(func.dfg.inst_args(inst));
+    for arg in &mut args {
+        *arg = func.dfg.resolve_aliases(*arg);
+    }
+    args
 }
 
 /// Calls `visit` with every value that `inst` uses, with aliases resolved.
 #[inline]
 pub fn for_each_operand(func: &Function, inst: Inst, mut visit: impl FnMut(Value)) {
     let dfg = &func.dfg;
-    if opcode(func, inst).is_branch() {
+    let data = &dfg.insts[inst];
+    if data.opcode().is_branch() {
         dfg.inst_values(inst)
             .for_each(|value| visit(dfg.resolve_aliases(value)));
     } else {
-        for &value in dfg.inst_args(inst) {
+        for &value in data.arguments(&dfg.value_lists) {
             visit(dfg.resolve_aliases(value));
         }
     }

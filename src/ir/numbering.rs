@@ -18,7 +18,7 @@
 
 use super::{Access, Effects, defining_inst, is_word, sign_extend, zero_extend};
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -81,6 +81,15 @@ pub enum Atom {
     },
 }
 
+impl Atom {
+    fn operands(&self) -> &[Linear] {
+        match self {
+            Self::Leaf(_) => &[],
+            Self::Operation { operands, .. } => operands,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct AtomId(u32);
 entity_impl!(AtomId);
@@ -108,24 +117,28 @@ pub struct Numbering {
     bases: PrimaryMap<Base, BaseEntry>,
     base_ids: FxHashMap<Terms, Base>,
     /// Each value's number, and the generation in which it was found.
-    numbers: SecondaryMap<Value, (u32, Linear)>,
+    numbers: SecondaryMap<Value, (u64, Linear)>,
     leaf_bases: SecondaryMap<Value, Base>,
-    generation: u32,
+    generation: u64,
     loads_are_stable: bool,
-    stack: Vec<Value>,
+    /// The values that wait for their operands, each with its definition unless it is opaque.
+    stack: Vec<(Value, Option<InstructionData>)>,
 }
 
 impl Numbering {
     /// Forgets everything, ready for another function.
     pub fn reset(&mut self) {
+        for entry in self.atoms.values() {
+            if let Atom::Leaf(leaf) = entry.atom {
+                self.leaf_bases[leaf] = Base::ZERO;
+            }
+        }
         self.atoms.clear();
         self.atom_ids.clear();
         self.bases.clear();
         self.base_ids.clear();
-        self.numbers.clear();
-        self.leaf_bases.clear();
         self.bases.push(BaseEntry::default());
-        self.generation = 1;
+        self.forget();
     }
 
     /// Gives loads from one address one number. That is a guess, fit for heuristics alone.
@@ -240,20 +253,34 @@ impl Numbering {
     }
 
     fn find(&mut self, func: &Function, root: Value) -> Linear {
-        self.stack.push(root);
-        while let Some(&value) = self.stack.last() {
+        let dfg = &func.dfg;
+        self.stack
+            .push((root, self.transparent_definition(func, root)));
+        while let Some(&(value, definition)) = self.stack.last() {
             let depth = self.stack.len();
-            let inst = self.transparent_definition(func, value);
+            let args = definition
+                .as_ref()
+                .map_or(&[][..], |it| it.arguments(&dfg.value_lists));
             let mut operands = SmallVec::new();
-            for &arg in inst.map_or(&[][..], |inst| func.dfg.inst_args(inst)) {
-                let arg = func.dfg.resolve_aliases(arg);
-                match self.known(func, arg) {
-                    Some(number) => operands.push(number),
-                    None => self.stack.push(arg),
+            for &arg in args {
+                let arg = dfg.resolve_aliases(arg);
+                if let Some(number) = self.known(func, arg) {
+                    operands.push(number);
+                    continue;
+                }
+                match self.transparent_definition(func, arg) {
+                    Some(InstructionData::UnaryImm { imm, .. }) => operands.push(Linear::constant(
+                        sign_extend(imm.bits(), dfg.value_type(arg)),
+                    )),
+                    definition => self.stack.push((arg, definition)),
                 }
             }
             if self.stack.len() == depth {
-                let number = inst.and_then(|inst| self.evaluate(func, inst, operands));
+                let number = definition.and_then(|shape| {
+                    let ty = dfg.value_type(value);
+                    let from = args.first().map_or(ty, |&arg| dfg.value_type(arg));
+                    self.evaluate(shape, from, ty, operands)
+                });
                 let number = number.unwrap_or_else(|| self.leaf(value));
                 self.numbers[value] = (self.generation, number);
                 self.stack.pop();
@@ -262,27 +289,27 @@ impl Numbering {
         self.numbers[root].1
     }
 
-    fn transparent_definition(&self, func: &Function, value: Value) -> Option<Inst> {
+    #[inline]
+    fn transparent_definition(&self, func: &Function, value: Value) -> Option<InstructionData> {
         let inst = defining_inst(func, value)?;
-        let transparent = match func.dfg.insts[inst].opcode() {
+        let data = func.dfg.insts[inst];
+        let transparent = match data.opcode() {
+            Opcode::Iconst | Opcode::Iadd | Opcode::Uextend => return Some(data),
             Opcode::SelectSpectreGuard => false,
             opcode if opcode.can_load() && self.loads_are_stable => !opcode.other_side_effects(),
             _ => Effects::is_movable(func, inst),
         };
-        (transparent && func.dfg.inst_results(inst).len() == 1).then_some(inst)
+        (transparent && func.dfg.inst_results(inst).len() == 1).then_some(data)
     }
 
     fn evaluate(
         &mut self,
-        func: &Function,
-        inst: Inst,
+        mut shape: InstructionData,
+        from: Type,
+        ty: Type,
         operands: SmallVec<[Linear; 2]>,
     ) -> Option<Linear> {
-        let dfg = &func.dfg;
-        let ty = dfg.value_type(dfg.first_result(inst));
-        let from = (dfg.inst_args(inst).first()).map_or(ty, |&arg| dfg.value_type(arg));
-        let mut shape = dfg.insts[inst];
-        let mut offset = 0;
+        let (blank, mut offset) = (Value::from_u32(0), 0);
         match &mut shape {
             InstructionData::UnaryImm { imm, .. } => {
                 return Some(Linear::constant(sign_extend(imm.bits(), ty)));
@@ -290,8 +317,10 @@ impl Numbering {
             InstructionData::StackAddr { offset: within, .. } => {
                 offset = std::mem::replace(within, 0.into()).into();
             }
+            InstructionData::Binary { args, .. } => args.fill(blank),
+            InstructionData::Unary { arg, .. } | InstructionData::Load { arg, .. } => *arg = blank,
             // No pure instruction keeps its operands in the pool.
-            _ => (shape.arguments_mut(&mut Default::default())).fill(Value::from_u32(0)),
+            _ => (shape.arguments_mut(&mut Default::default())).fill(blank),
         }
         let number = self.operation(shape, from, ty, operands)?;
         Some(match offset {
@@ -336,7 +365,6 @@ impl Numbering {
                 _ => {}
             }
         }
-        let leaves = self.leaves_of(operands.iter().map(|operand| operand.base))?;
         let atom = Atom::Operation {
             shape,
             from,
@@ -346,6 +374,7 @@ impl Numbering {
         let id = match self.atom_ids.get(&atom) {
             Some(&id) => id,
             None => {
+                let leaves = self.leaves_of(atom.operands().iter().map(|operand| operand.base))?;
                 let id = self.new_atom(atom.clone(), leaves);
                 self.atom_ids.insert(atom, id);
                 id
@@ -386,7 +415,7 @@ impl Numbering {
         if b.base == Base::ZERO {
             return Some(sum);
         }
-        let mut terms = self.bases[a.base].terms.clone();
+        let mut terms = Terms::from_slice(&self.bases[a.base].terms);
         for &(id, own_scale) in &self.bases[b.base].terms {
             let added = own_scale.wrapping_mul(scale);
             match terms.binary_search_by_key(&id, |term| term.0) {

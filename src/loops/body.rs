@@ -94,6 +94,16 @@ impl Body {
         self.insts(func).count()
     }
 
+    /// The first call or barrier that may unmap memory or synchronise.
+    pub fn barrier(&self, cx: &Context) -> Option<Inst> {
+        self.insts(cx.func()).find(|&inst| cx.is_barrier(inst))
+    }
+
+    /// Whether it has a barrier, and the function no slot or parameter that one might not reach.
+    pub(crate) fn is_clobbered_throughout(&self, cx: &mut Context) -> bool {
+        !cx.aliases().tracks_objects() && self.barrier(cx).is_some()
+    }
+
     /// Whether `block` is entered by an edge that closes a cycle inside one trip.
     pub fn starts_inner_cycle(&self, cx: &Context, block: Block) -> bool {
         let mut preds = cx.graph().preds(block);
@@ -158,6 +168,9 @@ impl Body {
     /// For each block, whether it lies on all paths to `end` from the first block that `within`
     /// accepts. This walks one such path; a block on it counts unless a detour passes it.
     fn bottlenecks(&self, cx: &Context, end: Block, within: impl Fn(Block) -> bool) -> Vec<bool> {
+        if self.blocks.len() == 1 {
+            return vec![within(end)];
+        }
         let position = |block| self.position(block).filter(|_| within(block));
         let earlier_pred = |&at: &usize| {
             let preds = cx.graph().preds(self.blocks[at]);
@@ -203,15 +216,10 @@ impl Context<'_> {
         let mut wanted = EntitySet::new();
         for lp in structure.loops() {
             let (header, height) = (structure.header(lp), structure.height(lp));
-            let is_wanted = wanted.contains(lp)
-                || self
-                    .focus
-                    .is_none_or(|focus| focus(self.tables.block_marks[header]));
-            wanted.extend(
-                structure
-                    .parent(lp)
-                    .filter(|_| is_wanted && !self.tables.block_marks[header].promising),
-            );
+            let marks = self.tables.block_marks[header];
+            let is_new = (self.seen_transforms).is_none_or(|seen| marks.changed_at as usize > seen);
+            let is_wanted = !marks.skipped && (is_new || wanted.contains(lp));
+            wanted.extend(structure.parent(lp).filter(|_| is_wanted));
             if height > MAX_HEIGHT || self.func.layout.is_cold(header) || !is_wanted {
                 continue;
             }
@@ -252,7 +260,9 @@ impl Context<'_> {
 
         const UNORDERED: usize = usize::MAX;
         let graph = self.graph();
-        let mut positions = FxHashMap::from_iter([(header, UNORDERED)]);
+        let mut positions = FxHashMap::default();
+        positions.reserve(14);
+        positions.insert(header, UNORDERED);
         let mut work = SmallVec::<[Block; 16]>::from_slice(&[back_edge.from]);
         while let Some(block) = work.pop() {
             if positions.insert(block, UNORDERED).is_none() {

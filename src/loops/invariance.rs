@@ -2,9 +2,8 @@
 
 use super::Body;
 use crate::context::Context;
-use crate::ir::{self, Effects};
+use crate::ir::{self, Effects, ValueSet};
 use cranelift_codegen::ir::{Function, Inst, Value};
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 /// The values of a loop that are pure functions of values from outside it.
@@ -13,7 +12,7 @@ use smallvec::SmallVec;
 /// being hoisted needs them.
 #[derive(Default)]
 pub struct Invariance {
-    inside: FxHashSet<Value>,
+    inside: ValueSet,
 }
 
 impl Invariance {
@@ -38,14 +37,16 @@ impl Invariance {
 
     /// Counts the results of `inst` as invariant, as they will be after some transform.
     pub fn assume(&mut self, func: &Function, inst: Inst) {
-        self.inside.extend(func.dfg.inst_results(inst));
+        self.inside.insert_all(func.dfg.inst_results(inst));
     }
 
     /// Whether `value` is invariant.
     #[inline]
     pub fn contains(&self, func: &Function, body: &Body, value: Value) -> bool {
-        let value = func.dfg.resolve_aliases(value);
-        self.inside.contains(&value) || !body.defines(func, value)
+        self.inside.contains(value)
+            || !body.defines(func, value)
+            || func.dfg.value_is_alias(value)
+                && self.inside.contains(func.dfg.resolve_aliases(value))
     }
 
     /// Whether the operands of `inst`, other than branch arguments, are invariant.

@@ -5,7 +5,7 @@
 
 use super::{Body, Invariance};
 use crate::context::Context;
-use crate::ir::{self, Effect};
+use crate::ir::{self, Effect, ValueSet};
 use cranelift_codegen::ir::{Type, Value};
 use rustc_hash::FxHashSet;
 
@@ -16,9 +16,10 @@ const TEMPORARIES: i32 = 2;
 type PerClass = [i32; 2];
 
 /// An estimate for one loop, which hoisting and promotion draw on.
+#[derive(Clone)]
 pub struct Pressure {
     spare: PerClass,
-    steering: FxHashSet<Value>,
+    steering: ValueSet,
 }
 
 impl Pressure {
@@ -26,7 +27,7 @@ impl Pressure {
     pub fn of(cx: &mut Context, body: &Body, invariance: &Invariance) -> Self {
         let func = cx.func();
         let mut live = func.dfg.block_params(body.header).to_vec();
-        let mut steering = FxHashSet::default();
+        let (mut steering, mut counted) = (ValueSet::default(), ValueSet::default());
         let mut calls = false;
         for &block in body
             .blocks
@@ -38,13 +39,11 @@ impl Pressure {
                 let results = func.dfg.inst_results(inst);
                 let args = ir::arguments(func, inst);
                 match cx.effect(inst) {
-                    Effect::Pure if results.iter().any(|result| steering.contains(result)) => {
-                        steering.extend(&args)
-                    }
+                    Effect::Pure if steering.contains_any(results) => steering.insert_all(&args),
                     Effect::Load(access) | Effect::Store(access) => {
-                        steering.extend([access.pointer])
+                        steering.insert(access.pointer);
                     }
-                    Effect::Check | Effect::Branch => steering.extend(&args),
+                    Effect::Check | Effect::Branch => steering.insert_all(&args),
                     Effect::Call(_) => calls = true,
                     _ => {}
                 }
@@ -54,7 +53,9 @@ impl Pressure {
                 {
                     // Cranelift rebuilds constants where they are used.
                     let needs_register = |&arg: &Value| {
-                        invariance.contains(func, body, arg) && !ir::is_constant(func, arg)
+                        invariance.contains(func, body, arg)
+                            && counted.insert(arg)
+                            && !ir::is_constant(func, arg)
                     };
                     live.extend(args.into_iter().filter(needs_register));
                 }
@@ -90,7 +91,7 @@ impl Pressure {
 
     /// Whether `value` feeds an address or a test in the loop.
     pub fn is_steering(&self, value: Value) -> bool {
-        self.steering.contains(&value)
+        self.steering.contains(value)
     }
 
     /// Whether the loop spills in some class.

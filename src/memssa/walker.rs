@@ -20,10 +20,9 @@
 use super::{MemorySsa, Role, State};
 use crate::alias::{AliasAnalysis, Location};
 use crate::cfg::{Edge, Graph, Structure};
-use crate::ir::{self, Linear};
-use cranelift_codegen::ir::{Block, Function, Inst, Value, ValueDef};
+use crate::ir;
+use cranelift_codegen::ir::{Block, Function, Inst};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 /// Steps that each query may take. What it leaves is saved for longer walks.
 const STEPS_PER_QUERY: usize = 48;
@@ -230,37 +229,7 @@ impl Walker {
 impl Query<'_> {
     /// The name at the start of `edge` for what is `location` at its end, widened if it has none.
     pub fn translate(&mut self, location: Location, edge: Edge) -> Location {
-        match location
-            .address
-            .and_then(|address| self.translate_address(address, edge))
-        {
-            None => location.widened(),
-            address => Location {
-                address,
-                ..location
-            },
-        }
-    }
-
-    fn translate_address(&mut self, address: Linear, edge: Edge) -> Option<Linear> {
-        let (func, join) = (self.func, edge.target(self.func));
-        let numbering = &mut self.aliases.numbering;
-        let mut renamed = SmallVec::<[(Value, Linear); 2]>::new();
-        for leaf in SmallVec::<[Value; 4]>::from_slice(numbering.leaves(address.base)) {
-            match func.dfg.value_def(leaf) {
-                ValueDef::Param(block, position) if block == join => {
-                    renamed.push((leaf, numbering.number(func, edge.arg(func, position)?)));
-                }
-                _ => {
-                    let home = ir::defining_block(func, leaf)?;
-                    if home == join || !self.structure.dominates(home, join) {
-                        return None;
-                    }
-                }
-            }
-        }
-        let pointer_type = self.aliases.pointer_type();
-        (self.aliases.numbering).substitute(address, pointer_type, &renamed)
+        (self.aliases).translate(self.func, self.structure, location, edge)
     }
 
     fn is_anchored(&self, location: &Location, clobber: State) -> bool {

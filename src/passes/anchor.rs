@@ -45,13 +45,17 @@ pub(crate) fn run(cx: &mut Context) {
                 continue;
             };
             drop(loads);
+            let unanchored_peak = schedule(func, block, i32::MAX).1;
+            if unanchored_peak <= MAX_WAITING {
+                continue;
+            }
             let pressure = pressure
                 .get_or_insert_with(|| Pressure::of(cx, &body, &Invariance::of(cx.func(), &body)));
             let func = cx.func();
             let spare = pressure.spare(func.dfg.value_type(load.value));
             let (anchors, peak) = schedule(func, block, spare.clamp(2, MAX_WAITING));
             // Anchors also stop loads from folding into their users, so they must be needed.
-            let is_needed = schedule(func, block, i32::MAX).1 > spare.max(peak + 1);
+            let is_needed = unanchored_peak > spare.max(peak + 1);
             if is_needed && cx.attempt(Transform::Anchor, Some(body.header), None) {
                 anchors
                     .into_iter()
@@ -65,6 +69,7 @@ pub(crate) fn run(cx: &mut Context) {
 /// that it goes ahead of, and the most registers that loaded values then take at once.
 fn schedule(func: &Function, block: Block, limit: i32) -> (Vec<(Inst, Value)>, i32) {
     let mut last_uses = FxHashMap::default();
+    last_uses.reserve(func.layout.block_insts(block).count());
     for inst in func.layout.block_insts(block) {
         ir::for_each_operand(func, inst, |value| last_uses.extend([(value, inst)]));
     }
@@ -74,7 +79,7 @@ fn schedule(func: &Function, block: Block, limit: i32) -> (Vec<(Inst, Value)>, i
     for inst in func.layout.block_insts(block) {
         let mut waiting = 0;
         ir::for_each_operand(func, inst, |value| {
-            if last_uses[&value] == inst {
+            if weights.contains_key(&value) && last_uses[&value] == inst {
                 waiting += weights.remove(&value).unwrap_or(0);
             }
         });
@@ -92,7 +97,7 @@ fn schedule(func: &Function, block: Block, limit: i32) -> (Vec<(Inst, Value)>, i
             anchors.push((next, result));
             waiting = 1;
         }
-        weights.insert(result, waiting);
+        weights.extend((waiting > 0).then_some((result, waiting)));
         taken += waiting;
         peak = peak.max(taken);
     }

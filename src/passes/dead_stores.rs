@@ -23,8 +23,12 @@ const INITIAL_STEPS: usize = 1024;
 
 pub(crate) fn run(cx: &mut Context) {
     let order = cx.graph().rpo();
-    let stores = ir::insts_of(cx.func(), &order).filter_map(|inst| cx.access(inst));
-    let stores: Vec<_> = stores.filter(|access| access.is_store).collect();
+    let blocks = order.iter().filter(|&&block| !cx.skips(block));
+    let stores: Vec<_> = blocks
+        .flat_map(|&block| cx.func().layout.block_insts(block))
+        .filter(|&inst| ir::opcode(cx.func(), inst).can_store())
+        .filter_map(|inst| cx.access(inst))
+        .collect();
     let mut search = Search {
         ranks: SecondaryMap::new(),
         visited_by: SecondaryMap::new(),

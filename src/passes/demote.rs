@@ -25,6 +25,7 @@ use crate::context::Context;
 use crate::ir::{self, Access, Effects, Widening};
 use crate::loops::{Body, Induction, Invariance, LoopMemory, Pressure, is_in_slot};
 use crate::memssa::MemorySsa;
+use crate::promises::Regions;
 use crate::remark::Transform;
 use cranelift_codegen::ir::{Inst, InstBuilder, Value};
 use rustc_hash::FxHashMap;
@@ -38,7 +39,7 @@ const HEADROOM: i32 = 2;
 pub(crate) fn run(cx: &mut Context) {
     let mut crowded = Vec::new();
     for body in cx.innermost_loops() {
-        if body.size(cx.func()) >= MIN_SIZE && body.is_acyclic(cx) {
+        if body.size(cx.func()) >= MIN_SIZE && body.is_acyclic(cx) && has_home(cx, &body) {
             let pressure = Pressure::of(cx, &body, &Invariance::of(cx.func(), &body));
             if pressure.is_exceeded() {
                 crowded.push((body, pressure));
@@ -71,6 +72,13 @@ pub(crate) fn run(cx: &mut Context) {
     if cx.edits != edits {
         cx.remove_dead_code();
     }
+}
+
+/// Whether any memory might serve. Reloading constants alone gains nothing beside a call.
+fn has_home(cx: &Context, body: &Body) -> bool {
+    cx.promises().unshared != Regions::None
+        || !cx.func().sized_stack_slots.is_empty()
+        || body.barrier(cx).is_none()
 }
 
 struct Demoter<'a> {

@@ -49,7 +49,10 @@ struct History {
 pub(crate) fn run(cx: &mut Context) {
     let structure = cx.structure();
     let mut history = History::default();
-    for block in structure.dominator_preorder() {
+    let expected = cx.func().dfg.num_insts() / 8;
+    history.records.reserve(expected);
+    history.latest.reserve(expected);
+    for block in cx.dominator_preorder() {
         let mut next = cx.func().layout.first_inst(block);
         while let Some(inst) = next {
             next = cx.func().layout.next_inst(inst);

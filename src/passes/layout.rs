@@ -13,7 +13,7 @@ pub(crate) fn run(cx: &mut Context) {
     for block in structure.rpo() {
         let func = cx.func();
         let (Some(lp), Some(test)) = (
-            structure.loop_of(block),
+            structure.loop_of(block).filter(|_| !cx.skips(block)),
             Test::of(func, ir::terminator(func, block)),
         ) else {
             continue;

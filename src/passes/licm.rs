@@ -18,15 +18,14 @@
 use crate::alias::Location;
 use crate::cfg::Structure;
 use crate::context::Context;
-use crate::ir::{self, Access, Effect};
+use crate::ir::{self, Access, Effect, ValueSet};
 use crate::loops::{Addressable, Body, FirstTrip, Invariance, LoopMemory, Pressure};
 use crate::remark::{Reason, Refusal, Transform};
-use cranelift_codegen::ir::{Inst, MemFlagsData, Value};
-use rustc_hash::FxHashSet;
+use cranelift_codegen::ir::{Inst, MemFlagsData};
 
 pub(crate) fn run(cx: &mut Context) {
     let structure = cx.structure();
-    let mut speculated = FxHashSet::default();
+    let mut speculated = ValueSet::default();
     for entry in cx.loops() {
         if let Some(body) = cx.body(entry) {
             Hoister {
@@ -34,6 +33,7 @@ pub(crate) fn run(cx: &mut Context) {
                 body: &body,
                 invariance: Invariance::default(),
                 first_trip: FirstTrip::default(),
+                barrier: None,
                 memory: None,
                 addressable: None,
                 pressure: None,
@@ -51,10 +51,9 @@ pub(crate) fn run(cx: &mut Context) {
 }
 
 /// `can_move` promises safety wherever the operands exist, which was not in the preheader.
-fn spread_speculation(cx: &mut Context, speculated: &mut FxHashSet<Value>, inst: Inst) {
-    let is_speculated = |arg: &Value| speculated.contains(arg);
-    if !speculated.is_empty() && ir::arguments(cx.func(), inst).iter().any(is_speculated) {
-        speculated.extend(cx.func().dfg.inst_results(inst));
+fn spread_speculation(cx: &mut Context, speculated: &mut ValueSet, inst: Inst) {
+    if !speculated.is_empty() && speculated.contains_any(&ir::arguments(cx.func(), inst)) {
+        speculated.insert_all(cx.func().dfg.inst_results(inst));
         if let Some(load) = cx.access(inst).filter(Access::is_speculatable) {
             cx.set_flags(inst, load.speculative_flags());
         }
@@ -66,11 +65,12 @@ struct Hoister<'a> {
     body: &'a Body,
     invariance: Invariance,
     first_trip: FirstTrip,
+    barrier: Option<Option<Inst>>,
     memory: Option<LoopMemory>,
     addressable: Option<Addressable>,
     pressure: Option<Pressure>,
     /// Values that now exist on paths where they did not, and may be garbage there.
-    speculated: &'a mut FxHashSet<Value>,
+    speculated: &'a mut ValueSet,
 }
 
 impl Hoister<'_> {
@@ -97,6 +97,10 @@ impl Hoister<'_> {
     }
 
     fn try_hoist(&mut self, cx: &mut Context, inst: Inst) -> bool {
+        let is_invariant = (self.invariance).has_invariant_operands(cx.func(), self.body, inst);
+        if !is_invariant && cx.log.remarks.is_none() {
+            return false;
+        }
         let transform = match cx.effect(inst) {
             Effect::Load(_) => Transform::HoistLoad,
             Effect::Store(_) => Transform::HoistStore,
@@ -105,12 +109,12 @@ impl Hoister<'_> {
             _ => return false,
         };
         let header = Some(self.body.header);
-        match self.judge(cx, inst) {
+        match self.judge(cx, inst, is_invariant) {
             Err(refusal) => cx.decline(transform, header, Some(inst), refusal),
             Ok(flags) if cx.attempt(transform, header, Some(inst)) => {
                 if let Some(flags) = flags {
                     cx.set_flags(inst, flags);
-                    self.speculated.extend(cx.func().dfg.inst_results(inst));
+                    self.speculated.insert_all(cx.func().dfg.inst_results(inst));
                 }
                 cx.hoist(self.body, inst);
                 return true;
@@ -121,14 +125,16 @@ impl Hoister<'_> {
     }
 
     /// Whether `inst` may be hoisted, and with which flags if not its own.
-    fn judge(&mut self, cx: &mut Context, inst: Inst) -> Result<Option<MemFlagsData>, Refusal> {
+    fn judge(
+        &mut self,
+        cx: &mut Context,
+        inst: Inst,
+        is_invariant: bool,
+    ) -> Result<Option<MemFlagsData>, Refusal> {
         if cx.is_poll(inst) {
             return Err(Reason::Poll.into());
         }
-        if !self
-            .invariance
-            .has_invariant_operands(cx.func(), self.body, inst)
-        {
+        if !is_invariant {
             return Err(Reason::Varies.into());
         }
         if cx.is_cold(ir::block_of(cx.func(), inst)) {
@@ -231,8 +237,14 @@ impl Hoister<'_> {
         {
             return None;
         }
-        self.memory(cx)
-            .writer(cx, access.inst, location, |other| other == access.inst)
+        // A barrier writes nearly everything, which spares most large loops their summary.
+        let barrier = *self.barrier.get_or_insert_with(|| self.body.barrier(cx));
+        barrier
+            .filter(|&barrier| cx.may_write(barrier, location))
+            .or_else(|| {
+                self.memory(cx)
+                    .writer(cx, access.inst, location, |other| other == access.inst)
+            })
     }
 
     fn memory(&mut self, cx: &mut Context) -> &LoopMemory {

@@ -66,9 +66,12 @@ pub(crate) fn run(cx: &mut Context) {
 
 fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
     let mut invariance = Invariance::of(cx.func(), body);
+    let is_clobbered = body.is_clobbered_throughout(cx);
     let is_candidate = |inst| match cx.effect(inst) {
         Effect::Load(access) | Effect::Store(access) => {
-            invariance.contains(cx.func(), body, access.pointer)
+            !access.is_constant()
+                && (!is_clobbered || access.flags.readonly())
+                && invariance.contains(cx.func(), body, access.pointer)
         }
         Effect::Check | Effect::Call(_) => invariance.has_invariant_operands(cx.func(), body, inst),
         _ => Test::of(cx.func(), inst)

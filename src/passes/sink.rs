@@ -11,10 +11,10 @@
 //! unmap them, before the exit. Each exit gets its own copy; the original is left unused.
 
 use crate::context::Context;
-use crate::ir::{self, Access, Effect, Effects};
+use crate::ir::{self, Access, Effects, ValueSet};
 use crate::loops::{Body, LoopMemory};
 use crate::remark::{Reason, Transform};
-use cranelift_codegen::ir::{Inst, Value};
+use cranelift_codegen::ir::Inst;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Each exit may take a copy of all that sinks.
@@ -39,58 +39,62 @@ pub(crate) fn run(cx: &mut Context) {
 
 /// The loads to sink and the pure instructions that depend on them, in order.
 fn sinkable(cx: &mut Context, body: &Body) -> Vec<Inst> {
-    let mut memory = None;
-    let mut needed = FxHashSet::<Value>::default();
-    let mut unneeded = Vec::new();
-    let is_simple = body.is_acyclic(cx) && body.exits.len() <= MAX_EXITS;
-    for inst in body
-        .insts(cx.func())
-        .rev()
-        .filter(|_| is_simple)
-        .collect::<Vec<_>>()
+    if body.exits.len() > MAX_EXITS
+        || !body.is_acyclic(cx)
+        || !body
+            .insts(cx.func())
+            .any(|inst| skippable_load(cx, inst).is_some())
     {
-        let is_needed = cx
-            .func()
-            .dfg
-            .inst_results(inst)
-            .iter()
-            .any(|result| needed.contains(result));
-        let sinks = !is_needed
-            && match cx.effect(inst) {
-                Effect::Pure => true,
-                Effect::Load(load) if !load.may_trap() && !cx.is_poll(inst) => {
+        return Vec::new();
+    }
+    let mut memory = None;
+    let mut needed = ValueSet::default();
+    let mut unneeded = Vec::new();
+    for inst in body.insts(cx.func()).rev().collect::<Vec<_>>() {
+        let sinks = !needed.contains_any(cx.func().dfg.inst_results(inst))
+            && match skippable_load(cx, inst) {
+                Some(load) => {
                     let memory = memory.get_or_insert_with(|| LoopMemory::of(cx, body));
                     may_sink(cx, body, memory, &load)
                 }
-                _ => false,
+                None => Effects::is_movable(cx.func(), inst),
             };
         if sinks {
             unneeded.push(inst);
             continue;
         }
         let func = cx.func();
-        needed.extend(ir::arguments(func, inst));
+        needed.insert_all(&ir::arguments(func, inst));
         if ir::opcode(func, inst).is_branch() {
             let inner = cx
                 .graph()
                 .edges(ir::block_of(func, inst))
                 .filter(|&(_, to)| body.contains(to));
-            needed.extend(inner.flat_map(|(edge, _)| edge.values(func)));
+            for value in inner.flat_map(|(edge, _)| edge.values(func)) {
+                needed.insert(value);
+            }
         }
     }
 
     let func = cx.func();
-    let mut sunk = FxHashSet::<Value>::default();
+    let mut sunk = ValueSet::default();
     unneeded.reverse();
     unneeded.retain(|&inst| {
-        let sinks = !Effects::is_pure(func, inst)
-            || ir::arguments(func, inst)
-                .iter()
-                .any(|arg| sunk.contains(arg));
-        sunk.extend(func.dfg.inst_results(inst).iter().filter(|_| sinks));
+        let sinks =
+            !Effects::is_movable(func, inst) || sunk.contains_any(&ir::arguments(func, inst));
+        if sinks {
+            sunk.insert_all(func.dfg.inst_results(inst));
+        }
         sinks
     });
     unneeded
+}
+
+/// Cranelift places the load of a constant itself, as it does a pure instruction.
+fn skippable_load(cx: &Context, inst: Inst) -> Option<Access> {
+    cx.access(inst).filter(|access| {
+        !(access.is_store || access.may_trap() || access.is_constant() || cx.is_poll(inst))
+    })
 }
 
 fn may_sink(cx: &mut Context, body: &Body, memory: &LoopMemory, load: &Access) -> bool {

@@ -25,7 +25,9 @@ pub(crate) fn run(cx: &mut Context) {
     let mut threads = Vec::new();
     for block in cx.graph().rpo() {
         let mut preds = cx.graph().preds(block);
-        if cx.func().dfg.num_block_params(block) > 0 && preds.all(|edge| passed.contains(edge.from))
+        if !cx.skips(block)
+            && cx.func().dfg.num_block_params(block) > 0
+            && preds.all(|edge| passed.contains(edge.from))
         {
             threads.extend(
                 cx.graph()

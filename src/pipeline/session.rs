@@ -1,7 +1,7 @@
 //! One run of the optimiser over one function.
 
 use super::table::{Pass, Scope};
-use super::triage::{self, Effort};
+use super::triage;
 use super::{Error, Options, Report};
 use crate::context::{Context, Tables};
 use crate::ir::{self, Access};
@@ -23,7 +23,8 @@ pub(super) struct Session<'a> {
     /// Whether the function has polls, once they have been looked for.
     has_polls: Option<bool>,
     has_loops: bool,
-    effort: Effort,
+    /// Whether triage has found nothing to do, so that the function stays exactly as it is.
+    is_passed_over: bool,
     /// Each pass that has run, and how many transforms it has seen the outcome of.
     seen: SmallVec<[(&'static str, usize); 24]>,
 }
@@ -67,7 +68,7 @@ impl<'a> Session<'a> {
             report,
             has_polls: None,
             has_loops: false,
-            effort: Effort::Full,
+            is_passed_over: false,
             seen: SmallVec::new(),
         }))
     }
@@ -85,16 +86,13 @@ impl<'a> Session<'a> {
     pub(super) fn run_pipeline(&mut self) -> Result<(), Error> {
         if self.options.pipeline.is_economical {
             let start = self.options.time_passes.then(Instant::now);
-            self.effort = triage::assess(&mut self.cx);
+            self.is_passed_over = !triage::assess(&mut self.cx);
             self.report
                 .timings
                 .extend(start.map(|start| ("triage", start.elapsed())));
         }
-        match self.effort {
-            Effort::None => return Ok(()),
-            // The fixed allowance is for small functions that are all loop.
-            Effort::MarkedLoops => self.cx.growth_left -= self.options.growth.instructions,
-            Effort::Full => {}
+        if self.is_passed_over {
+            return Ok(());
         }
         self.prepare();
         for stage in &self.options.pipeline.stages {
@@ -110,27 +108,19 @@ impl<'a> Session<'a> {
     }
 
     fn run(&mut self, pass: &Pass) -> Result<(), Error> {
-        // Without a transform to follow up, the sweeps are for code that has not been optimised.
-        let follows_up = pass.scope == Scope::Private && self.cx.log.transforms > 0;
-        if self.effort == Effort::MarkedLoops && pass.scope != Scope::Loops && !follows_up {
-            return Ok(());
-        }
-        if pass.scope != Scope::Private {
+        if matches!(pass.scope, Scope::Function | Scope::Loops) {
             self.find_polls()?;
         }
         let before = self.cx.log.transforms;
         let last = self.seen.iter().position(|entry| entry.0 == pass.name);
         let is_economical = self.options.pipeline.is_economical;
         if pass.scope == Scope::Loops && !self.has_loops
+            || is_economical && pass.scope == Scope::Leftovers && before == 0
             || is_economical && last.is_some_and(|last| self.seen[last].1 == before)
         {
             return Ok(());
         }
-        self.cx.focus = match self.effort {
-            _ if is_economical && last.is_some() => Some(|marks| marks.transformed),
-            Effort::MarkedLoops => Some(|marks| marks.promising),
-            _ => None,
-        };
+        self.cx.seen_transforms = last.filter(|_| is_economical).map(|last| self.seen[last].1);
         self.observe(pass.name, pass.run)?;
         // A loop pass may find more in its own output. The others finish their work in one go.
         let seen = if pass.scope == Scope::Loops {
@@ -186,9 +176,16 @@ impl<'a> Session<'a> {
     }
 
     pub(super) fn finish(mut self) -> Result<(), Error> {
-        if self.effort == Effort::None {
-            return Ok(());
+        if !self.is_passed_over {
+            self.shield()?;
         }
+        self.report.transforms = self.cx.log.transforms;
+        self.report.memory_ssa_builds = self.cx.valid.ssa_builds;
+        self.report.remarks = self.cx.log.remarks.unwrap_or_default();
+        Ok(())
+    }
+
+    fn shield(&mut self) -> Result<(), Error> {
         if self.cx.edits > 0 {
             self.find_polls()?;
         }
@@ -197,9 +194,6 @@ impl<'a> Session<'a> {
         if self.cx.edits > 0 {
             self.cx.func.dfg.resolve_all_aliases();
         }
-        self.report.transforms = self.cx.log.transforms;
-        self.report.memory_ssa_builds = self.cx.valid.ssa_builds;
-        self.report.remarks = self.cx.log.remarks.unwrap_or_default();
         Ok(())
     }
 }

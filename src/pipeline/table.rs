@@ -21,6 +21,8 @@ pub struct Pass {
 pub(super) enum Scope {
     /// Nothing that another thread could see, so polls need not have been found.
     Private,
+    /// What transforms leave behind, which is private too.
+    Leftovers,
     Function,
     Loops,
 }
@@ -38,7 +40,7 @@ macro_rules! pass_table {
 
 pass_table! {
     SIMPLIFY: "simplify", Private, cleanup::simplify, "Fold constant branches, and remove trivial blocks and parameters";
-    CLEANUP: "cleanup", Private, cleanup::run, "Simplify, and remove dead code";
+    CLEANUP: "cleanup", Leftovers, cleanup::run, "Simplify, and remove dead code";
     SLOTS: "slots", Private, slots::run, "Keep private stack slots in registers";
     THREAD: "thread", Private, thread::run, "Bypass branches that a path has already decided";
     FORWARD: "forward", Function, forward::run, "Replace loads with values from dominating accesses";
@@ -79,7 +81,8 @@ const PREPARE: &[&Pass] = &[
     // A test at the top of a loop dominates the checks that it implies only until rotation.
     &FORWARD,
     &CHECKS,
-    &SIMPLIFY,
+    // What forwarding leaves dead would slow every later pass, and mislead those that weigh size.
+    &CLEANUP,
     // What is hoisted from a header is not copied by rotation.
     &LICM,
     &ROTATE,

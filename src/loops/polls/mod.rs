@@ -21,7 +21,7 @@ mod steady;
 use super::MAX_HEIGHT;
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
-use crate::ir::{self, Numbering};
+use crate::ir;
 use crate::promises::Regions;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Value};
@@ -46,7 +46,7 @@ pub(crate) fn mark(cx: &mut Context) -> bool {
             members[lp].push(block);
         }
     }
-    let mut numbering = Numbering::default();
+    let mut numbering = std::mem::take(&mut cx.tables.guessed_numbering);
     numbering.reset();
     numbering.assume_stable_loads();
     let mut polls = Vec::new();
@@ -58,6 +58,7 @@ pub(crate) fn mark(cx: &mut Context) -> bool {
         let (scope, blocks) = (Scope::Tangle(&tangle), tangle.iter().collect::<Vec<_>>());
         Cycle::new(cx, &structure, &facts, scope, &blocks, &mut numbering).find_polls(&mut polls);
     }
+    cx.tables.guessed_numbering = numbering;
     for &poll in &polls {
         cx.tables.inst_marks[poll].poll = true;
     }

@@ -22,7 +22,7 @@ pub(crate) fn run(cx: &mut Context) {
     let structure = cx.structure();
     let mut facts = Facts::new(&structure);
     let mut folds = Vec::new();
-    for block in structure.dominator_preorder() {
+    for block in cx.dominator_preorder() {
         facts.enter(cx, block);
         if let Some(edge) = cx.graph().sole_pred(block)
             && let Some(test) = Test::of(cx.func(), ir::terminator(cx.func(), edge.from))

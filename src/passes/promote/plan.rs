@@ -51,15 +51,21 @@ pub(super) struct Promotion {
 }
 
 pub(super) fn choose(cx: &mut Context, structure: &Structure, body: &Body) -> Vec<Promotion> {
-    let invariance = Invariance::of(cx.func(), body);
-    let is_cell_store = |inst| {
-        cx.access(inst).is_some_and(|access| {
-            access.is_store && invariance.contains(cx.func(), body, access.pointer)
-        })
-    };
-    if !body.insts(cx.func()).any(is_cell_store) {
+    if body.is_clobbered_throughout(cx) {
         return Vec::new();
     }
+    let mut stores = (body.insts(cx.func()))
+        .filter(|&inst| ir::opcode(cx.func(), inst).can_store())
+        .filter_map(|inst| cx.access(inst))
+        .peekable();
+    if stores.peek().is_none() {
+        return Vec::new();
+    }
+    let invariance = Invariance::of(cx.func(), body);
+    if !stores.any(|store| invariance.contains(cx.func(), body, store.pointer)) {
+        return Vec::new();
+    }
+    drop(stores);
     let memory = LoopMemory::of(cx, body);
     let mut planner = Planner {
         structure,

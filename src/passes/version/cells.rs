@@ -40,6 +40,7 @@ pub(super) fn find(cx: &mut Context, body: &Body, passed: &FxHashSet<Block>) -> 
         body,
         passed,
         memory: &memory,
+        pressure: Pressure::of(cx, body, &Invariance::of(cx.func(), body)),
         varying: FxHashSet::default(),
         hopeless: FxHashSet::default(),
         unbounded: None,
@@ -60,6 +61,7 @@ struct Search<'a> {
     body: &'a Body,
     passed: &'a FxHashSet<Block>,
     memory: &'a LoopMemory,
+    pressure: Pressure,
     /// Loads that a store certainly hits.
     varying: FxHashSet<Inst>,
     /// Loads for which no test will do.
@@ -145,7 +147,7 @@ impl Search<'_> {
     /// Sweeps the body, assuming what it may. Returns the stores, and the loads that need a test.
     fn assume(&self, cx: &mut Context, cells: &mut Cells) -> Vec<Site> {
         let body = self.body;
-        let mut pressure = Pressure::of(cx, body, &Invariance::of(cx.func(), body));
+        let mut pressure = self.pressure.clone();
         let mut renamed = Vec::new();
         let mut firsts = FxHashMap::default();
         let mut sites = Vec::new();

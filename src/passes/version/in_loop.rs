@@ -81,6 +81,10 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
         return None;
     }
     let invariance = Invariance::of(func, body);
+    let mut accesses = body.insts(func).filter_map(|inst| cx.access(inst));
+    accesses
+        .find(|access| !access.is_constant() && invariance.contains(func, body, access.pointer))?;
+    drop(accesses);
     let memory = LoopMemory::of(cx, body);
     let mut sites = Vec::new();
     for (access, location) in &memory.accesses {

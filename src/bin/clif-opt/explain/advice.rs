@@ -63,6 +63,7 @@ pub fn help(
         (Reason::Unbounded, _) => {
             "index the stores by the loop's counter, or give them an alias region of their own"
         }
+        (Reason::Skipped, _) => "`--passes exhaustive` looks at every loop",
         (Reason::Budget, _) => "split the function, or raise `Options::growth`",
         (Reason::NoSpeculation, _) => "set `enable_licm=true`, unless execution is being metered",
         _ => return None,

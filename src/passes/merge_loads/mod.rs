@@ -14,15 +14,19 @@
 //! observable may precede it in the block, so it faults, if at all, as it did; and no path runs more
 //! loads than before. Each search has a fixed budget.
 
+mod census;
+
+pub(crate) use census::Census;
+
 use crate::alias::{Alias, Location};
 use crate::cfg::{Edge, Structure};
 use crate::context::Context;
 use crate::edit::{self, Variable};
-use crate::ir::{self, Access, Base, Effect, Effects};
+use crate::ir::{self, Access, Effect, Effects};
 use crate::loops::{Invariance, Pressure};
 use crate::remark::{Reason, Transform};
-use cranelift_codegen::ir::{Block, Inst, Value, ValueDef};
-use rustc_hash::FxHashMap;
+use cranelift_codegen::ir::{Block, Inst, Value};
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// How many instructions one search may pass.
@@ -33,9 +37,6 @@ const STEPS_PER_LOAD: usize = 48;
 
 /// How deep an address computation may be, to be repeated on an edge.
 const MAX_ADDRESS_DEPTH: u32 = 6;
-
-/// Accesses are counted by the lines of this many bytes that they start in.
-const LINE: i64 = 16;
 
 /// The bytes lie `offset` bytes into what `access` leaves at the end of `block`.
 #[derive(Clone, Copy)]
@@ -55,42 +56,38 @@ struct Merge {
 }
 
 pub(crate) fn run(cx: &mut Context) {
+    let mut blocks = cx.graph().rpo();
+    blocks.retain(|&block| !cx.skips(block));
+    let census = Census::of(cx, &blocks);
+    let is_wanted = |cx: &mut Context, load: &Access| {
+        cx.can_replace(load)
+            && !cx.is_cold(ir::block_of(cx.func(), load.inst))
+            && census.has_partner(cx, load)
+    };
+    let loads: Vec<_> = census.loads().filter(|load| is_wanted(cx, load)).collect();
+    if loads.is_empty() {
+        return;
+    }
+
     // Finding a body may reroute back edges, so it must precede the searches that name them.
     let loops = cx.loops().into_iter();
     let bodies: Vec<_> = loops.filter_map(|entry| cx.body(entry)).collect();
     let structure = cx.structure();
-    let blocks: Vec<_> = structure.rpo().collect();
-    let accesses: Vec<_> = ir::insts_of(cx.func(), &blocks)
-        .filter_map(|inst| cx.access(inst))
-        .filter(|access| !access.is_constant())
-        .collect();
-    let mut census = FxHashMap::<(Base, i64), u32>::default();
-    for access in &accesses {
-        *census.entry(line(&cx.location(access))).or_default() += 1;
-    }
     let mut merges = Vec::new();
-    let mut budget = 4 * MAX_STEPS;
-    for load in accesses.iter().filter(|access| !access.is_store) {
-        budget += STEPS_PER_LOAD;
-        if cx.can_replace(load)
-            && !cx.is_cold(ir::block_of(cx.func(), load.inst))
-            && has_partner(cx, &census, load)
-        {
-            let steps = budget.min(MAX_STEPS);
-            let mut search = Search::new(&structure, load, steps);
-            merges.extend(search.run(cx));
-            budget -= steps - search.steps_left;
-        }
+    let mut budget = 4 * MAX_STEPS + STEPS_PER_LOAD * census.loads().count();
+    for (done, load) in (1..).zip(&loads) {
+        // What is kept back lets the later loads have their share.
+        let steps = (budget - STEPS_PER_LOAD * (loads.len() - done)).min(MAX_STEPS);
+        let mut search = Search::new(&structure, load, steps);
+        merges.extend(search.run(cx));
+        budget -= steps - search.steps_left;
     }
 
     let mut pressures = FxHashMap::default();
-    if merges.iter().any(|merge| merge.carried_by.is_some()) {
-        for body in bodies {
-            pressures.insert(
-                body.header,
-                Pressure::of(cx, &body, &Invariance::of(cx.func(), &body)),
-            );
-        }
+    let carriers: FxHashSet<_> = merges.iter().filter_map(|merge| merge.carried_by).collect();
+    for body in bodies.iter().filter(|body| carriers.contains(&body.header)) {
+        let invariance = Invariance::of(cx.func(), body);
+        pressures.insert(body.header, Pressure::of(cx, body, &invariance));
     }
     let mut landings = FxHashMap::default();
     for merge in &merges {
@@ -105,36 +102,6 @@ pub(crate) fn run(cx: &mut Context) {
         } else if cx.attempt(transform, header, inst) {
             apply(cx, merge, &mut landings);
         }
-    }
-}
-
-fn line(location: &Location) -> (Base, i64) {
-    let address = location.address.unwrap_or_default();
-    (address.base, address.offset.div_euclid(LINE))
-}
-
-/// Whether any other access is near the address of `load`, or near a translation of it.
-fn has_partner(cx: &mut Context, census: &FxHashMap<(Base, i64), u32>, load: &Access) -> bool {
-    let location = cx.location(load);
-    let others = |there: &Location| {
-        census
-            .get(&line(there))
-            .is_some_and(|&count| count > u32::from(line(there) == line(&location)))
-    };
-    others(&location) || {
-        let (mut query, _) = cx.query();
-        let leaves =
-            SmallVec::<[Value; 4]>::from_slice(query.aliases.numbering.leaves(line(&location).0));
-        leaves
-            .into_iter()
-            .any(|leaf| match query.func.dfg.value_def(leaf) {
-                ValueDef::Param(join, _) => query
-                    .graph
-                    .preds(join)
-                    .take(4)
-                    .any(|edge| others(&query.translate(location, edge))),
-                _ => false,
-            })
     }
 }
 
@@ -197,7 +164,7 @@ impl<'a> Search<'a> {
         let mut work = SmallVec::<[_; 8]>::from_slice(&[(edge, location)]);
         while let Some((edge, location)) = work.pop() {
             self.steps_left = self.steps_left.checked_sub(1)?;
-            let (block, location) = (edge.from, cx.query().0.translate(location, edge));
+            let (block, location) = (edge.from, cx.translate(location, edge));
             location.address?;
             match self.visited.iter().find(|visit| visit.0 == block) {
                 Some(visit) if visit.1 == location => continue,
@@ -234,7 +201,7 @@ impl<'a> Search<'a> {
             .loop_of(ir::block_of(cx.func(), self.load.inst))
             == Some(lp);
         self.carried_by = Some(block);
-        (is_own && cx.query().0.translate(location, back_edge) != location).then_some(())
+        (is_own && cx.translate(location, back_edge) != location).then_some(())
     }
 
     /// Searches backwards through one block for an access that has the bytes. Fails at a clobber.
