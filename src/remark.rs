@@ -59,6 +59,7 @@ described! {
         UnrollFully = "unroll-fully": "replace a short inner loop by copies of its body",
         UnrollLoop = "unroll-loop": "run several trips for each test of the bound",
         Anchor = "anchor": "compute values next to their loads, so that fewer are live at once",
+        Peephole = "peephole": "rewrite an instruction into a cheaper form",
         Demote = "demote": "read a value from memory instead of spilling it",
     }
 }

@@ -11,6 +11,7 @@ pub(crate) mod licm;
 pub(crate) mod loop_form;
 pub(crate) mod merge_loads;
 pub(crate) mod peel;
+pub(crate) mod peephole;
 pub(crate) mod promote;
 pub(crate) mod shield;
 pub(crate) mod side_exit;

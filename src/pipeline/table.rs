@@ -62,6 +62,7 @@ pass_table! {
     UNROLL: "unroll", Loops, unroll::run, "Run several trips of a small counted loop per test";
     DEMOTE: "demote", Loops, demote::run, "Let memory hold values for which a loop has no register";
     ANCHOR: "anchor", Loops, anchor::run, "Keep long computations next to the loads that feed them";
+    PEEPHOLE: "peephole", Private, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
     LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
 }
 
@@ -129,6 +130,7 @@ const FINISH: &[&Pass] = &[
     &CLEANUP,
     &DEMOTE,
     &ANCHOR,
+    &PEEPHOLE,
     &LAYOUT,
 ];
 
