@@ -15,10 +15,13 @@ use crate::context::Context;
 use crate::ir::{self, Comparison, Test};
 use crate::remark::Transform;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Value, ValueDef};
+use cranelift_codegen::ir::{Block, Function, Opcode, Value, ValueDef};
 
 /// The most instructions that one threaded edge copies.
 const MAX_BLOCK_SIZE: usize = 12;
+
+/// How many masks and negations of a flag are seen through.
+const MAX_DEPTH: u32 = 3;
 
 pub(crate) fn run(cx: &mut Context) {
     let mut passed = EntitySet::new();
@@ -69,15 +72,23 @@ fn outcome(cx: &Context, edge: Edge, block: Block) -> Option<Edge> {
         Test::of(func, ir::terminator(func, block))?.condition,
         true,
     );
-    let on_edge = |value: Value| match func.dfg.value_def(value) {
-        ValueDef::Param(owner, position) if owner == block => {
-            ir::constant(func, edge.arg(func, position)?)
-        }
-        _ => ir::constant(func, value),
-    };
+    let on_edge = |value| constant_on(func, edge, value, MAX_DEPTH);
     let taken = comparison.holds_for(
         on_edge(comparison.lhs)?,
         comparison.rhs.map_or(Some(0), on_edge)?,
     );
     Some(Edge::new(block, (!taken).into()))
+}
+
+/// The constant that `value` is when its block has been entered by `edge`.
+fn constant_on(func: &Function, edge: Edge, value: Value, depth: u32) -> Option<i64> {
+    let operand = |value| constant_on(func, edge, value, depth.checked_sub(1)?);
+    match (func.dfg.value_def(value), ir::binary(func, value)) {
+        (ValueDef::Param(owner, position), _) if owner == edge.target(func) => {
+            ir::constant(func, edge.arg(func, position)?)
+        }
+        (_, Some((Opcode::Band, [a, b]))) => Some(operand(a)? & operand(b)?),
+        (_, Some((Opcode::Bxor, [a, b]))) => Some(operand(a)? ^ operand(b)?),
+        _ => ir::constant(func, value),
+    }
 }
