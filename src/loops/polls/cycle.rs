@@ -1,11 +1,11 @@
 //! Which conditions of one cycle matter, and the loads that feed them.
 
 use super::Facts;
-use super::steady::{Assignments, Status};
+use super::steady::Status;
 use crate::alias::region_id;
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
-use crate::ir::{self, Effect, Effects, Linear, Numbering};
+use crate::ir::{self, Access, Effect, Effects, Linear, Numbering};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -29,8 +29,8 @@ pub(super) struct Cycle<'a> {
     pub blocks: &'a [Block],
     pub numbering: &'a mut Numbering,
     pub latches: SmallVec<[Block; 2]>,
-    /// What the stores write to each address.
-    pub stored: FxHashMap<Linear, Assignments>,
+    /// The stores to each address.
+    pub stored: FxHashMap<Linear, SmallVec<[Inst; 4]>>,
     pub statuses: FxHashMap<Value, Status>,
     /// The values whose sources are polls.
     pub watched: Vec<Value>,
@@ -96,9 +96,9 @@ impl<'a> Cycle<'a> {
             let effect = self.cx.effect(inst);
             if let Effect::Store(store) = effect {
                 let address = self.numbering.address(self.func, &store);
-                let assignments = self.stored.entry(address).or_default();
-                if assignments.len() < MAX_STORES_PER_ADDRESS {
-                    assignments.push((ir::block_of(self.func, inst), store.value));
+                let stores = self.stored.entry(address).or_default();
+                if stores.len() < MAX_STORES_PER_ADDRESS {
+                    stores.push(inst);
                 }
             } else if self.may_poll(inst) {
                 has_candidates = true;
@@ -130,6 +130,32 @@ impl<'a> Cycle<'a> {
             effect @ Effect::Call(callee) => callee.inferred && effect.reads(),
             _ => false,
         }
+    }
+
+    /// The stores of the cycle to the address of `load`.
+    pub(super) fn stores_to(
+        &mut self,
+        load: &Access,
+    ) -> impl Iterator<Item = Access> + use<'_, 'a> {
+        let address = (!self.stored.is_empty()).then(|| self.numbering.address(self.func, load));
+        let (stores, func) = (
+            address.and_then(|address| self.stored.get(&address)),
+            self.func,
+        );
+        (stores.into_iter().flatten()).filter_map(move |&store| Access::of(func, store))
+    }
+
+    /// Whether every trip that runs the load `inst` has first stored its bytes, as it does to a
+    /// local variable in memory. Such a load only passes on what a poll has read.
+    fn reads_own_store(&mut self, inst: Inst) -> bool {
+        let (Some(load), Scope::Loop(_)) = (self.cx.access(inst), self.scope) else {
+            return false;
+        };
+        let (dominators, layout) = (&self.structure.dominators, &self.func.layout);
+        let mut stores = self.stores_to(&load);
+        stores.any(|store| {
+            store.size() >= load.size() && dominators.dominates(store.inst, inst, layout)
+        })
     }
 
     fn watch_conditions(&mut self) {
@@ -204,7 +230,7 @@ impl<'a> Cycle<'a> {
                 continue;
             }
             let inst = ir::defining_inst(self.func, value);
-            polls.extend(inst.filter(|&inst| self.may_poll(inst)));
+            polls.extend(inst.filter(|&inst| self.may_poll(inst) && !self.reads_own_store(inst)));
             let assignments = self.assignments(value);
             self.watched.extend(self.operands(value));
             self.watched.extend(assignments.iter().map(|pair| pair.1));

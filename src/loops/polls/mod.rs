@@ -12,6 +12,8 @@
 //!   bound, or if the value is only compared with a constant; or
 //! - may trap, and is unused.
 //!
+//! A load of bytes that the same trip has always stored first is a local variable, and no poll.
+//!
 //! Every doubt is settled in favour of a poll. In a cycle that is irreducible or nested too deep,
 //! every condition counts as steady.
 

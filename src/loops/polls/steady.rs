@@ -58,13 +58,13 @@ impl Cycle<'_> {
                 .filter_map(|edge| Some((edge.from, edge.arg(self.func, position)?)))
                 .collect();
         }
-        match self.load_of(value) {
-            Some(load) if !self.stored.is_empty() => {
-                let address = self.numbering.address(self.func, &load);
-                self.stored.get(&address).cloned().unwrap_or_default()
-            }
-            _ => Assignments::new(),
-        }
+        let (Some(load), func) = (self.load_of(value), self.func) else {
+            return Assignments::new();
+        };
+        let stores = self.stores_to(&load);
+        stores
+            .map(|store| (ir::block_of(func, store.inst), store.value))
+            .collect()
     }
 
     /// Those of the assignments that hot paths make, or all for a join that only cold paths reach.

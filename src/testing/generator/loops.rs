@@ -57,6 +57,12 @@ impl Builder<'_, '_> {
         self.in_long_loop |= is_long;
 
         let (top, body) = (self.b.create_block(), self.b.create_block());
+        // Each trip loads it, and only the code after the loop uses it.
+        let last_read = self.dice.chance(8).then(|| {
+            let (variable, zero) = (self.b.declare_var(I64), self.constant(I64, 0, 0));
+            self.b.def_var(variable, zero);
+            variable
+        });
         let tests_at_top = self.dice.chance(55);
         let may_skip_guard = header.cc != IntCC::NotEqual && header.step > 0;
         if tests_at_top || (may_skip_guard && self.dice.chance(40)) {
@@ -66,6 +72,12 @@ impl Builder<'_, '_> {
         }
         self.b.switch_to_block(top);
         self.loops.push(this);
+        if let Some(variable) = last_read {
+            let place = self.any_place();
+            let value = self.load(&place);
+            let value = self.convert(value, I64);
+            self.b.def_var(variable, value);
+        }
         if self.dice.chance(7) {
             self.leave_if_invariant(this.exit);
         }
@@ -80,12 +92,18 @@ impl Builder<'_, '_> {
             self.enter(body);
         }
         self.budget += 1;
-        self.statements(if nests { 0 } else { 1 }, if nests { 1 } else { 5 });
+        match nests || last_read.is_some() {
+            true => self.statements(0, 1),
+            false => self.statements(1, 5),
+        }
         if nests {
             self.any_loop();
             self.statements(0, 1);
         } else {
             self.stir_crowd();
+        }
+        if self.style.polls && self.dice.chance(30) {
+            self.poll_again();
         }
         self.b.ins().jump(this.latch, &[]);
 
@@ -101,6 +119,10 @@ impl Builder<'_, '_> {
         if self.dice.chance(15) {
             let last = self.counter(this);
             self.absorb(last);
+        }
+        if let Some(variable) = last_read {
+            let value = self.b.use_var(variable);
+            self.absorb(value);
         }
         self.loops.pop();
         self.in_long_loop = outer_is_long;

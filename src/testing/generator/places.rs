@@ -234,6 +234,11 @@ impl Builder<'_, '_> {
                 Endianness::Little,
             ]));
         }
+        if self.style.disguises && self.dice.chance(30) {
+            // Only Cranelift sees through this.
+            let [never, null] = [I8, I64].map(|ty| self.b.ins().iconst(ty, 0));
+            address.base = self.b.ins().select_spectre_guard(never, null, address.base);
+        }
         address
     }
 

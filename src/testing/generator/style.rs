@@ -28,6 +28,8 @@ pub struct Style {
     pub frozen: bool,
     /// Whether some accesses are big-endian.
     pub swaps_bytes: bool,
+    /// Whether some addresses pass through a guard that always lets them by.
+    pub disguises: bool,
     /// Whether another thread raises the signal.
     pub polls: bool,
     /// Whether registers run short.
@@ -55,6 +57,7 @@ impl Style {
             aligned: !wild && dice.chance(30),
             frozen: !wild && dice.chance(20),
             swaps_bytes: dice.chance(12),
+            disguises: dice.chance(4),
             polls,
             crowded: dice.chance(14),
             initialises_readonly: !wild && !forgetful && dice.chance(15),

@@ -5,9 +5,9 @@
 //! load ahead of its loop, or removed the store that kept two loads apart. So a `sequence_point`,
 //! which counts as a fence but emits no code, goes ahead of
 //!
-//! - each poll;
+//! - each poll that it could merge;
 //! - each access without a region that may follow a store with one;
-//! - each store that overwrites the store before it, if that one's trap would be lost, or if it has
+//! - each store that may overwrite the one before it, if that one's trap would be lost, or if it has
 //!   no region and lies in another block, where Cranelift overlooks a call on a side path;
 //! - each trapping store that may now be seen to write back what was loaded, which Cranelift would
 //!   delete together with its trap; and
@@ -22,7 +22,9 @@
 //!
 //! This is no optimisation. It runs last, whatever the list of passes.
 
-use crate::alias::Object;
+mod polls;
+
+use crate::alias::{Alias, Object};
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Access, Effect};
@@ -46,7 +48,7 @@ pub(crate) fn run(cx: &mut Context, has_polls: bool) {
         }));
     }
     if cx.edits > 0 && has_polls {
-        find_polls(cx, &mut exposed);
+        polls::find(cx, &mut exposed);
     }
     if cx.edits > 0 {
         find_stores(cx, &mut exposed);
@@ -96,16 +98,6 @@ fn is_fence(cx: &Context, inst: Inst) -> bool {
     }
 }
 
-fn find_polls(cx: &Context, exposed: &mut Vec<Inst>) {
-    let marks = cx.tables.inst_marks.iter();
-    let polls = marks.filter(|(_, marks)| marks.poll).map(|(inst, _)| inst);
-    exposed.extend(
-        polls.filter(|&inst| {
-            cx.func().layout.inst_block(inst).is_some() && cx.access(inst).is_some()
-        }),
-    );
-}
-
 fn locate_trapping_branches(cx: &mut Context) {
     let func = cx.func();
     let mut branches = Vec::new();
@@ -146,12 +138,27 @@ fn endangers_last_store(cx: &mut Context, store: &Access) -> bool {
     };
     let is_alike = |last: &Access| {
         last.flags.trap_code() == store.flags.trap_code()
-            && last.size() == store.size()
             && (has_location
                 || ir::block_of(cx.func(), last.inst) != ir::block_of(cx.func(), store.inst))
     };
     let last = cx.access(last).filter(is_alike);
-    last.is_some_and(|last| cx.address(&last) == cx.address(store))
+    last.is_some_and(|last| may_coincide(cx, &last, store) && !follows_trap(cx, store, &last))
+}
+
+/// Whether Cranelift might see that two accesses have one address. Its rewrite rules fold operands
+/// that are opaque to us, but leave the offsets alone.
+fn may_coincide(cx: &mut Context, a: &Access, b: &Access) -> bool {
+    a.offset == b.offset && a.size() == b.size() && {
+        let (a, b) = (cx.location(a), cx.location(b));
+        matches!(cx.aliases().alias(&a, &b), Alias::May | Alias::Must)
+    }
+}
+
+/// Whether `store`'s block has something that may trap since `last`, which keeps that one alive.
+fn follows_trap(cx: &Context, store: &Access, last: &Access) -> bool {
+    let previous = |&inst: &Inst| cx.func().layout.prev_inst(inst);
+    let between = std::iter::successors(previous(&store.inst), previous);
+    (between.take_while(|&inst| inst != last.inst)).any(|inst| cx.effect(inst).may_trap())
 }
 
 fn find_stores(cx: &mut Context, exposed: &mut Vec<Inst>) {
@@ -175,7 +182,7 @@ fn find_stores(cx: &mut Context, exposed: &mut Vec<Inst>) {
             _ => None,
         };
         if let Some(load) = source.and_then(|inst| cx.access(inst))
-            && cx.address(&load) == cx.address(&store)
+            && may_coincide(cx, &load, &store)
         {
             exposed.push(store.inst);
         }
