@@ -7,7 +7,7 @@ use clif_opt::testing::check::{Effort, check};
 use clif_opt::testing::shapes::{self, Shape};
 use clif_opt::testing::target::x86_64;
 use clif_opt::text::SourceFile;
-use clif_opt::{Growth, Optimizer, Options, Transform, ir};
+use clif_opt::{Growth, Optimizer, Options, Reason, Transform, ir};
 use cranelift_codegen::ir::Function;
 
 /// Optimises on a small stack, and gives the transforms that were applied.
@@ -126,4 +126,16 @@ fn triage_leaves_a_large_loop_that_looks_optimised_untouched() {
     let before = func.clone();
     assert_eq!(optimize(&mut func, Growth::default()), []);
     assert!(func == before);
+}
+
+#[test]
+fn triage_says_which_accesses_it_has_skipped() {
+    let mut options = Options::default();
+    options.remarks = true;
+    let mut optimizer = Optimizer::new(options);
+    let report = optimizer.run(&mut long_loop("v1"), &*x86_64()).unwrap();
+    let reasons: Vec<_> = (report.remarks.iter())
+        .map(|remark| remark.declined.map(|refusal| refusal.reason))
+        .collect();
+    assert_eq!(reasons, [Some(Reason::Skipped); 600]);
 }
