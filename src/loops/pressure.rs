@@ -19,6 +19,8 @@ type PerClass = [i32; 2];
 #[derive(Clone)]
 pub struct Pressure {
     spare: PerClass,
+    /// The registers that the loop's calls overwrite.
+    clobbered: PerClass,
     steering: ValueSet,
 }
 
@@ -61,7 +63,9 @@ impl Pressure {
                 }
             }
         }
-        let mut spare = Self::registers(cx, calls).map(|count| count - TEMPORARIES);
+        let (all, kept) = (Self::registers(cx, false), Self::registers(cx, calls));
+        let clobbered = [0, 1].map(|class| all[class] - kept[class]);
+        let mut spare = kept.map(|count| count - TEMPORARIES);
         // Cranelift merges equal values, and folds constant offsets into the instructions that use them.
         let mut bases = FxHashSet::default();
         for value in live {
@@ -70,7 +74,11 @@ impl Pressure {
                 spare[class] -= count;
             }
         }
-        Self { spare, steering }
+        Self {
+            spare,
+            clobbered,
+            steering,
+        }
     }
 
     /// How many registers can hold a value throughout code that does or does not make calls.
@@ -87,6 +95,11 @@ impl Pressure {
     /// How many registers of the class of `ty` are free. Below zero, the loop spills.
     pub fn spare(&self, ty: Type) -> i32 {
         self.spare[demand(ty).0]
+    }
+
+    /// How many registers of the class of `ty` are free for values that outlive no call.
+    pub fn spare_between_calls(&self, ty: Type) -> i32 {
+        self.spare(ty) + self.clobbered[demand(ty).0]
     }
 
     /// Whether `value` feeds an address or a test in the loop.

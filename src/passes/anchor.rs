@@ -52,7 +52,7 @@ pub(crate) fn run(cx: &mut Context) {
             let pressure = pressure
                 .get_or_insert_with(|| Pressure::of(cx, &body, &Invariance::of(cx.func(), &body)));
             let func = cx.func();
-            let spare = pressure.spare(func.dfg.value_type(load.value));
+            let spare = pressure.spare_between_calls(func.dfg.value_type(load.value));
             let (anchors, peak) = schedule(func, block, spare.clamp(2, MAX_WAITING));
             // Anchors also stop loads from folding into their users, so they must be needed.
             let is_needed = unanchored_peak > spare.max(peak + 1);
