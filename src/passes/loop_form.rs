@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::ir::{self, Effect};
 use crate::loops::Body;
 use crate::remark::{Reason, Transform};
+use cranelift_codegen::ir::Inst;
 
 /// The most instructions that rotation copies.
 const MAX_HEADER_SIZE: usize = 32;
@@ -50,7 +51,7 @@ pub(crate) fn rotate(cx: &mut Context) {
         let size = ir::insts_of(cx.func(), &header).count();
         let calls =
             ir::insts_of(cx.func(), &header).any(|inst| matches!(cx.effect(inst), Effect::Call(_)));
-        if size > MAX_HEADER_SIZE || calls {
+        if size > MAX_HEADER_SIZE || calls || is_ruled_by_call(cx, &body) {
             cx.decline(
                 Transform::RotateLoop,
                 Some(body.header),
@@ -73,6 +74,30 @@ pub(crate) fn rotate(cx: &mut Context) {
         }
     }
     cx.reconcile_everywhere(&copies);
+}
+
+/// Whether every trip makes a call that leaves nothing to hoist, and there is no check to remove.
+/// Rotation then saves nothing: moves around the call land on the back edge, and need a jump again.
+fn is_ruled_by_call(cx: &mut Context, body: &Body) -> bool {
+    let writes = |&inst: &Inst| matches!(cx.effect(inst), call @ Effect::Call(_) if call.writes());
+    let mut calls = body.insts(cx.func()).filter(writes);
+    let Some(call) = calls.find(|&call| body.always_runs(cx.func(), call)) else {
+        return false;
+    };
+    drop(calls);
+    let func = cx.func();
+    let traps = |exit: &Edge| ir::ends_in_trap(func, exit.target(func));
+    let insts: Vec<_> = body.insts(func).collect();
+    !body.exits.iter().any(traps)
+        && insts.into_iter().all(|inst| match cx.effect(inst) {
+            Effect::Check => false,
+            Effect::Call(_) => cx.effect(inst).writes(),
+            Effect::Load(access) | Effect::Store(access) if !access.is_constant() => {
+                let location = cx.location(&access);
+                cx.may_write(call, &location)
+            }
+            _ => true,
+        })
 }
 
 fn tests_at_top(cx: &Context, body: &Body) -> bool {
