@@ -6,7 +6,7 @@
 use super::Loop;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::entity::{EntitySet, PrimaryMap, SecondaryMap};
+use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::Block;
 
@@ -22,9 +22,6 @@ pub(super) struct LoopNode {
 pub(super) struct Forest {
     pub loops: PrimaryMap<Loop, LoopNode>,
     pub innermost: SecondaryMap<Block, PackedOption<Loop>>,
-    /// Whether some cycle can be entered at more than one block.
-    pub is_irreducible: bool,
-    passed: EntitySet<Block>,
     work: Vec<Block>,
 }
 
@@ -38,17 +35,8 @@ impl Forest {
             |header| preds(header).filter(move |&p| dominators.block_dominates(header, p));
         self.loops.clear();
         self.innermost.clear();
-        self.passed.clear();
-        self.is_irreducible = false;
         for &header in dominators.cfg_rpo() {
-            let mut has_latch = false;
-            for pred in preds(header).filter(|&pred| !self.passed.contains(pred)) {
-                let is_latch = dominators.block_dominates(header, pred);
-                has_latch |= is_latch;
-                self.is_irreducible |= !is_latch;
-            }
-            self.passed.insert(header);
-            if has_latch {
+            if latches(header).next().is_some() {
                 let (parent, outer) = (None.into(), self.loops.next_key());
                 self.innermost[header] = outer.into();
                 self.loops.push(LoopNode {

@@ -99,11 +99,6 @@ impl Structure {
         self.dominators.block_dominates(a, b)
     }
 
-    /// Whether every cycle passes the header of a loop that contains it.
-    pub fn is_reducible(&self) -> bool {
-        !self.forest.is_irreducible
-    }
-
     /// The loops, each before the loops that contain it.
     pub fn loops(&self) -> impl DoubleEndedIterator<Item = Loop> + ExactSizeIterator + use<> {
         self.forest.loops.keys().rev()

@@ -344,6 +344,11 @@ impl Numbering {
             // Constants sort first, and belong last.
             operands.sort_unstable_by(|a, b| b.cmp(a));
         }
+        if let (Opcode::Select, &[condition, yes, no]) = (opcode, operands.as_slice())
+            && let Some(bits) = condition.as_constant()
+        {
+            return Some(if bits != 0 { yes } else { no });
+        }
         if is_word(ty) && is_word(from) {
             let zero = Linear::default();
             let last = operands.last().and_then(|last| last.as_constant());

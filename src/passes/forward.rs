@@ -11,20 +11,17 @@
 //! reason a store that repeats an earlier one loses its trap, and one that writes what is already
 //! there is removed.
 //!
-//! A poll is replaced only where Cranelift would merge it too: with a load of the same trip, and no
-//! store to its region between. That load is a poll from then on.
-//!
 //! A value is not carried into a loop here, since that takes a register for the whole loop: it is
 //! LICM's decision. One sweep, with one walk for each access that has an earlier partner.
 
-use crate::alias::{Alias, Location, Object};
+use crate::alias::{Alias, Location};
 use crate::cfg::Structure;
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{Access, Base};
 use crate::memssa::MemorySsa;
 use crate::remark::Transform;
-use cranelift_codegen::ir::{Block, Inst};
+use cranelift_codegen::ir::Block;
 use rustc_hash::FxHashMap;
 
 /// Accesses are filed by the lines of this many bytes that they touch.
@@ -50,7 +47,7 @@ struct History {
 }
 
 pub(crate) fn run(cx: &mut Context) {
-    let (structure, endianness) = (cx.structure(), cx.isa().endianness());
+    let structure = cx.structure();
     let mut history = History::default();
     let expected = cx.func().dfg.num_insts() / 8;
     history.records.reserve(expected);
@@ -61,7 +58,7 @@ pub(crate) fn run(cx: &mut Context) {
             next = cx.func().layout.next_inst(inst);
             let Some(access) = cx
                 .access(inst)
-                .filter(|access| !access.is_constant() && access.is_transparent(endianness))
+                .filter(|access| !access.is_constant() && cx.can_replace(access))
             else {
                 continue;
             };
@@ -131,15 +128,10 @@ fn simplify(cx: &mut Context, structure: &Structure, earlier: &Record, later: &R
         return false;
     }
     if !access.is_store {
-        let is_poll = cx.is_poll(access.inst);
         let forwards = edit::can_extract(earlier.access.ty, access.ty)
-            && match is_poll {
-                true => repeats_poll(cx, structure, earlier, later),
-                false => is_unchanged(cx, structure, earlier, later.access.inst, later.location),
-            }
+            && is_unchanged(cx, structure, earlier, later)
             && cx.attempt(Transform::ForwardLoad, None, inst);
         if let (true, Some(offset)) = (forwards, earlier.location.offset_of(&later.location)) {
-            cx.tables.inst_marks[earlier.access.inst].poll |= is_poll;
             let value = cx.insert(access.inst, |at| {
                 let whole = edit::narrow(at, &earlier.access);
                 edit::widen(at, access, whole, offset)
@@ -154,9 +146,8 @@ fn simplify(cx: &mut Context, structure: &Structure, earlier: &Record, later: &R
         relation == Alias::Must && dfg.resolve_aliases(earlier.access.value) == access.value;
     let is_writable = earlier.access.is_store || !access.may_trap();
     if !is_writable
-        || cx.is_poll(earlier.access.inst)
         || !(repeats || access.may_trap())
-        || !is_unchanged(cx, structure, earlier, access.inst, later.location)
+        || !is_unchanged(cx, structure, earlier, later)
     {
         return false;
     }
@@ -170,40 +161,11 @@ fn simplify(cx: &mut Context, structure: &Structure, earlier: &Record, later: &R
     false
 }
 
-fn repeats_poll(cx: &mut Context, structure: &Structure, earlier: &Record, poll: &Record) -> bool {
-    let whole_region = Location {
-        object: Object::Untraced,
-        ..poll.location.widened()
-    };
-    // An edit may have brought the two together, or removed a store that kept them apart.
-    let is_as_given = |lp| {
-        let is_copy = |it: &Record| cx.tables.inst_marks[it.access.inst].original.is_some();
-        !(cx.tables.block_marks[structure.header(lp)].transformed
-            || is_copy(earlier)
-            || is_copy(poll))
-            && cx.func().sized_stack_slots.is_empty()
-    };
-    let lp = structure.loop_of(poll.block);
-    !earlier.access.is_store
-        && earlier.location == poll.location
-        && structure.is_reducible()
-        && structure.loop_of(earlier.block) == lp
-        && lp.is_some_and(is_as_given)
-        && is_unchanged(cx, structure, earlier, poll.access.inst, whole_region)
-}
-
-/// Whether nothing between `earlier` and `later` may write `location`.
-fn is_unchanged(
-    cx: &mut Context,
-    structure: &Structure,
-    earlier: &Record,
-    later: Inst,
-    location: Location,
-) -> bool {
-    let state = cx.state_before(later);
+fn is_unchanged(cx: &mut Context, structure: &Structure, earlier: &Record, later: &Record) -> bool {
+    let state = cx.state_before(later.access.inst);
     let known = cx.state_after(earlier.access.inst);
     state == known || {
-        let clobber = cx.clobber(state, location);
+        let clobber = cx.clobber(state, later.location);
         MemorySsa::dominates(cx.func(), structure, clobber, known)
     }
 }

@@ -5,7 +5,7 @@ use super::steady::Status;
 use crate::alias::region_id;
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
-use crate::ir::{self, Access, Effect, Effects, Linear, Numbering};
+use crate::ir::{self, Access, Atom, Effect, Effects, Linear, Numbering};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,6 +13,9 @@ use smallvec::SmallVec;
 
 /// Enough stores to one address to find a recurrence, and a bound on the work per load.
 const MAX_STORES_PER_ADDRESS: usize = 16;
+
+/// An address of more parts than this is not trusted to be a store's.
+const MAX_ADDRESS_PARTS: usize = 32;
 
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
@@ -132,17 +135,44 @@ impl<'a> Cycle<'a> {
         }
     }
 
-    /// The stores of the cycle to the address of `load`.
-    pub(super) fn stores_to(
-        &mut self,
-        load: &Access,
-    ) -> impl Iterator<Item = Access> + use<'_, 'a> {
+    /// The stores of the cycle to what is probably the address of `load`.
+    pub(super) fn stores_to(&mut self, load: &Access) -> SmallVec<[Access; 2]> {
         let address = (!self.stored.is_empty()).then(|| self.numbering.address(self.func, load));
-        let (stores, func) = (
-            address.and_then(|address| self.stored.get(&address)),
-            self.func,
-        );
-        (stores.into_iter().flatten()).filter_map(move |&store| Access::of(func, store))
+        let stores = address.and_then(|address| self.stored.get(&address));
+        (stores.into_iter().flatten())
+            .filter_map(|&store| Access::of(self.func, store))
+            .collect()
+    }
+
+    /// Whether `store`, which is one of the stores to the address of `load`, is so by more than a
+    /// guess: the cycle does not assign to the memory that the address came from.
+    pub(super) fn surely_hits(&mut self, store: &Access, load: &Access) -> bool {
+        let mut work = vec![self.numbering.address(self.func, load).base];
+        for _ in 0..MAX_ADDRESS_PARTS {
+            let Some(base) = work.pop().filter(|_| store.pointer != load.pointer) else {
+                return true;
+            };
+            for (atom, _) in self.numbering.terms(base) {
+                let Atom::Operation {
+                    shape,
+                    from,
+                    operands,
+                    ..
+                } = atom
+                else {
+                    continue;
+                };
+                let cell = |offset: i32| operands[0].plus(offset.into(), *from);
+                let offset = shape
+                    .load_store_offset()
+                    .filter(|_| shape.opcode().can_load());
+                if offset.is_some_and(|offset| self.stored.contains_key(&cell(offset))) {
+                    return false;
+                }
+                work.extend(operands.iter().map(|operand| operand.base));
+            }
+        }
+        false
     }
 
     /// Whether every trip that runs the load `inst` has first stored its bytes, as it does to a
@@ -152,9 +182,10 @@ impl<'a> Cycle<'a> {
             return false;
         };
         let (dominators, layout) = (&self.structure.dominators, &self.func.layout);
-        let mut stores = self.stores_to(&load);
-        stores.any(|store| {
-            store.size() >= load.size() && dominators.dominates(store.inst, inst, layout)
+        self.stores_to(&load).iter().any(|store| {
+            store.size() >= load.size()
+                && dominators.dominates(store.inst, inst, layout)
+                && self.surely_hits(store, &load)
         })
     }
 
@@ -231,7 +262,7 @@ impl<'a> Cycle<'a> {
             }
             let inst = ir::defining_inst(self.func, value);
             polls.extend(inst.filter(|&inst| self.may_poll(inst) && !self.reads_own_store(inst)));
-            let assignments = self.assignments(value);
+            let assignments = self.assignments(value, false);
             self.watched.extend(self.operands(value));
             self.watched.extend(assignments.iter().map(|pair| pair.1));
 

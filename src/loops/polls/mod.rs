@@ -116,9 +116,15 @@ impl Facts {
         let mut uses = SecondaryMap::<Value, u8>::new();
         uses.resize(func.dfg.num_values());
         let (mut calling, mut leading_to_call) = (EntitySet::new(), EntitySet::new());
+        let mut counted = EntitySet::with_capacity(func.dfg.num_insts());
         for block in structure.rpo().rev() {
             for inst in func.layout.block_insts(block) {
-                ir::for_each_operand(func, inst, |value| uses[value] = uses[value].min(1) + 1);
+                // Threading runs earlier, and its copies of one instruction are one use.
+                let original = cx.tables.inst_marks[inst].original.expand();
+                let is_new = counted.insert(original.unwrap_or(inst));
+                ir::for_each_operand(func, inst, |value| {
+                    uses[value] = (uses[value] + u8::from(is_new)).clamp(1, 2)
+                });
                 if ir::opcode(func, inst).is_call() && !ir::ends_in_trap(func, block) {
                     calling.insert(block);
                     leading_to_call.insert(block);

@@ -49,8 +49,9 @@ impl Cycle<'_> {
         self.cx.access(ir::defining_inst(self.func, value)?)
     }
 
-    /// What the cycle assigns to the block parameter or memory that `value` comes from.
-    pub(super) fn assignments(&mut self, value: Value) -> Assignments {
+    /// What the cycle assigns to the block parameter or memory that `value` comes from. Unless
+    /// `surely`, stores count whose address is only guessed to be the load's.
+    pub(super) fn assignments(&mut self, value: Value, surely: bool) -> Assignments {
         if let ValueDef::Param(block, position) = self.func.dfg.value_def(value) {
             let preds = self.cx.graph().preds(block);
             return preds
@@ -61,15 +62,15 @@ impl Cycle<'_> {
         let (Some(load), func) = (self.load_of(value), self.func) else {
             return Assignments::new();
         };
-        let stores = self.stores_to(&load);
-        stores
+        (self.stores_to(&load).into_iter())
+            .filter(|store| !surely || self.surely_hits(store, &load))
             .map(|store| (ir::block_of(func, store.inst), store.value))
             .collect()
     }
 
     /// Those of the assignments that hot paths make, or all for a join that only cold paths reach.
     pub(super) fn inputs(&mut self, value: Value) -> Values {
-        let assignments = self.assignments(value);
+        let assignments = self.assignments(value, true);
         let is_join = matches!(self.func.dfg.value_def(value), ValueDef::Param(block, _)
             if !matches!(self.scope, Scope::Loop(lp) if self.structure.header(lp) == block));
         let all_cold = is_join && !assignments.iter().any(|&(from, _)| self.is_hot(from));
