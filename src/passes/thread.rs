@@ -20,8 +20,13 @@ use cranelift_codegen::ir::{Block, Function, Opcode, Value, ValueDef};
 /// The most instructions that one threaded edge copies.
 const MAX_BLOCK_SIZE: usize = 12;
 
-/// How many masks and negations of a flag are seen through.
-const MAX_DEPTH: u32 = 3;
+/// How many casts, masks and negations of a flag are seen through.
+const MAX_DEPTH: u32 = 5;
+
+/// The most edges that one run threads, in all and into one block. Restoring SSA form may cost a
+/// search of the function for each.
+const MAX_THREADS: usize = 256;
+const MAX_THREADS_PER_BLOCK: usize = 32;
 
 pub(crate) fn run(cx: &mut Context) {
     let mut passed = EntitySet::new();
@@ -35,10 +40,15 @@ pub(crate) fn run(cx: &mut Context) {
             threads.extend(
                 cx.graph()
                     .preds(block)
-                    .filter_map(|edge| Some((edge, outcome(cx, edge, block)?))),
+                    .filter_map(|edge| Some((edge, outcome(cx, edge, block)?)))
+                    .take(MAX_THREADS_PER_BLOCK),
             );
         }
         passed.insert(block);
+    }
+    // A flag that is constant on its own path would let Cranelift fold a guard that tests it.
+    if threads.is_empty() || ir::has_spectre_guard(cx.func()) {
+        return;
     }
     let mut copies = Vec::new();
     // Later blocks first: an edge out of a block is redirected before that block is copied.
@@ -52,6 +62,7 @@ pub(crate) fn run(cx: &mut Context) {
             .count();
         let branch = ir::terminator(cx.func(), block);
         if size <= MAX_BLOCK_SIZE
+            && copies.len() < MAX_THREADS
             && cx.can_grow(size)
             && cx.attempt(Transform::ThreadJump, None, Some(branch))
         {
@@ -67,12 +78,14 @@ pub(crate) fn run(cx: &mut Context) {
 /// The edge by which `block` is left when it is entered by `edge`.
 fn outcome(cx: &Context, edge: Edge, block: Block) -> Option<Edge> {
     let func = cx.func();
-    let comparison = Comparison::of(
-        func,
-        Test::of(func, ir::terminator(func, block))?.condition,
-        true,
-    );
     let on_edge = |value| constant_on(func, edge, value, MAX_DEPTH);
+    let branch = ir::terminator(func, block);
+    if ir::opcode(func, branch) == Opcode::BrTable {
+        let selector = on_edge(ir::arguments(func, branch)[0])?;
+        let index = ir::table_edge(selector, cx.graph().succs(block).len());
+        return Some(Edge::new(block, index));
+    }
+    let comparison = Comparison::of(func, Test::of(func, branch)?.condition, true);
     let taken = comparison.holds_for(
         on_edge(comparison.lhs)?,
         comparison.rhs.map_or(Some(0), on_edge)?,
@@ -83,12 +96,20 @@ fn outcome(cx: &Context, edge: Edge, block: Block) -> Option<Edge> {
 /// The constant that `value` is when its block has been entered by `edge`.
 fn constant_on(func: &Function, edge: Edge, value: Value, depth: u32) -> Option<i64> {
     let operand = |value| constant_on(func, edge, value, depth.checked_sub(1)?);
-    match (func.dfg.value_def(value), ir::binary(func, value)) {
-        (ValueDef::Param(owner, position), _) if owner == edge.target(func) => {
-            ir::constant(func, edge.arg(func, position)?)
+    let inst = match func.dfg.value_def(value) {
+        ValueDef::Param(owner, position) if owner == edge.target(func) => {
+            return ir::constant(func, edge.arg(func, position)?);
         }
-        (_, Some((Opcode::Band, [a, b]))) => Some(operand(a)? & operand(b)?),
-        (_, Some((Opcode::Bxor, [a, b]))) => Some(operand(a)? ^ operand(b)?),
+        definition => definition.inst()?,
+    };
+    let ty = Some(func.dfg.value_type(value)).filter(|&ty| ir::is_word(ty))?;
+    match (ir::opcode(func, inst), &*ir::arguments(func, inst)) {
+        (Opcode::Band, &[a, b]) => Some(operand(a)? & operand(b)?),
+        (Opcode::Bxor, &[a, b]) => Some(operand(a)? ^ operand(b)?),
+        (Opcode::Ireduce | Opcode::Sextend, &[a]) => Some(ir::sign_extend(operand(a)?, ty)),
+        (Opcode::Uextend, &[a]) => {
+            Some(ir::zero_extend(operand(a)?, func.dfg.value_type(a)) as i64)
+        }
         _ => ir::constant(func, value),
     }
 }

@@ -15,6 +15,7 @@
 //! whose address it held, so the pass repeats.
 
 mod pieces;
+mod repack;
 mod survey;
 
 use crate::context::Context;
@@ -75,7 +76,7 @@ pub(crate) fn run(cx: &mut Context) {
             return;
         }
         cx.remove_redundant_params();
-        fold_bitcasts(cx);
+        repack::run(cx);
         cx.remove_dead_code();
         shrink(cx, promoted);
     }
@@ -134,22 +135,6 @@ fn promote(cx: &mut Context, accesses: &[SlotAccess], pieces: &[Piece]) -> usize
         cx.replace_inst(site.access.inst, &[value]);
     }
     variables.iter().map(Variable::visited).sum()
-}
-
-/// A float that was copied from slot to slot as a word would otherwise cross register files twice.
-fn fold_bitcasts(cx: &mut Context) {
-    let order = cx.graph().rpo();
-    let casts = ir::insts_of(cx.func(), &order)
-        .filter(|&inst| ir::scalar_bitcast(cx.func(), inst).is_some());
-    for inst in casts.collect::<Vec<_>>() {
-        let func = cx.func();
-        let inner = ir::scalar_bitcast(func, inst).and_then(|arg| ir::defining_inst(func, arg));
-        let source = inner.and_then(|inner| ir::scalar_bitcast(func, inner));
-        let ty = func.dfg.value_type(func.dfg.first_result(inst));
-        if let Some(source) = source.filter(|&source| func.dfg.value_type(source) == ty) {
-            cx.replace_inst(inst, &[source]);
-        }
-    }
 }
 
 /// Takes out of the frame those of `slots` whose address nothing uses any more.

@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::layout::{Area, Param};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I32, I64};
+use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{Block, InstBuilder, JumpTableData, Value};
 
 impl Builder<'_, '_> {
@@ -56,7 +56,18 @@ impl Builder<'_, '_> {
             };
             builder.b.def_var(flag, value);
         });
-        let flag = self.b.use_var(flag);
+        let mut flag = self.b.use_var(flag);
+        if self.dice.chance(30) {
+            let shifted = self
+                .b
+                .ins()
+                .bxor_imm_u(flag, self.dice.pick(&[0, 0x80, 0x101]));
+            let byte = self.b.ins().ireduce(I8, shifted);
+            flag = match self.dice.chance(50) {
+                true => self.b.ins().uextend(I32, byte),
+                false => self.b.ins().sextend(I32, byte),
+            };
+        }
         match self.dice.index(4) {
             0 => self.switch_on(flag),
             1 => self.diamond(flag, |_, _| {}),
