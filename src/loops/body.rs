@@ -94,6 +94,30 @@ impl Body {
         self.insts(func).count()
     }
 
+    /// The blocks that at most one trip in four runs, if each branch picks evenly among its hot
+    /// destinations in the loop.
+    pub(crate) fn rare_blocks(&self, cx: &Context) -> FxHashSet<Block> {
+        const EVERY_TRIP: usize = 1 << 16;
+        let mut shares = vec![0; self.blocks.len()];
+        for (position, &block) in self.blocks.iter().enumerate() {
+            if self.spine[position] {
+                shares[position] = EVERY_TRIP;
+            }
+            let hot = cx
+                .graph()
+                .succs(block)
+                .iter()
+                .filter(|&&succ| !cx.is_cold(succ));
+            let later = hot.filter_map(|&succ| self.position(succ));
+            let share = shares[position] / later.clone().count().max(1);
+            later
+                .filter(|&succ| succ > position)
+                .for_each(|succ| shares[succ] += share);
+        }
+        let blocks = self.blocks.iter().zip(shares);
+        (blocks.filter_map(|(&block, share)| (share <= EVERY_TRIP / 4).then_some(block))).collect()
+    }
+
     /// The first call or barrier that may unmap memory or synchronise.
     pub fn barrier(&self, cx: &Context) -> Option<Inst> {
         self.insts(cx.func()).find(|&inst| cx.is_barrier(inst))

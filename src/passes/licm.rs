@@ -21,7 +21,8 @@ use crate::context::Context;
 use crate::ir::{self, Access, Effect, ValueSet};
 use crate::loops::{Addressable, Body, FirstTrip, Invariance, LoopMemory, Pressure};
 use crate::remark::{Reason, Refusal, Transform};
-use cranelift_codegen::ir::{Inst, MemFlagsData};
+use cranelift_codegen::ir::{Block, Inst, MemFlagsData};
+use rustc_hash::FxHashSet;
 
 pub(crate) fn run(cx: &mut Context) {
     let structure = cx.structure();
@@ -37,6 +38,7 @@ pub(crate) fn run(cx: &mut Context) {
                 memory: None,
                 addressable: None,
                 pressure: None,
+                rare: None,
                 speculated: &mut speculated,
             }
             .sweep(cx);
@@ -69,6 +71,7 @@ struct Hoister<'a> {
     memory: Option<LoopMemory>,
     addressable: Option<Addressable>,
     pressure: Option<Pressure>,
+    rare: Option<FxHashSet<Block>>,
     /// Values that now exist on paths where they did not, and may be garbage there.
     speculated: &'a mut ValueSet,
 }
@@ -182,6 +185,11 @@ impl Hoister<'_> {
         let pressure = (self.pressure).get_or_insert_with(|| {
             Pressure::of(cx, self.body, &Invariance::of(cx.func(), self.body))
         });
+        // Every entry would pay for the load and its register.
+        let rare = (self.rare).get_or_insert_with(|| self.body.rare_blocks(cx));
+        if rare.contains(&ir::block_of(cx.func(), load.inst)) && !pressure.is_steering(load.value) {
+            return Err(Reason::Unprofitable.into());
+        }
         match pressure.admit(cx, load.value) {
             true => Ok(flags),
             false => Err(Reason::Pressure.into()),

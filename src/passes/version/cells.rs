@@ -14,6 +14,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// How often the search starts again.
 const MAX_ROUNDS: usize = 8;
 
+/// A store that may land anywhere in so many bytes would often fail the test, where `guard-stores`
+/// would succeed.
+const MAX_SLACK: i64 = 1 << 20;
+
 /// What the fast loop may assume about memory.
 #[derive(Default)]
 pub(super) struct Cells {
@@ -29,6 +33,8 @@ pub(super) struct Cells {
     pub groups: Vec<(Inst, u16)>,
     /// About how many instructions per trip the tests save.
     pub gain: usize,
+    /// The part of that gain which only a few of the trips see.
+    pub rare_gain: usize,
     /// A store that kept a load in the loop because it could not be bounded.
     pub unbounded: Option<Inst>,
 }
@@ -39,6 +45,7 @@ pub(super) fn find(cx: &mut Context, body: &Body, passed: &FxHashSet<Block>) -> 
     let mut search = Search {
         body,
         passed,
+        rare: body.rare_blocks(cx),
         memory: &memory,
         pressure: Pressure::of(cx, body, &Invariance::of(cx.func(), body)),
         varying: FxHashSet::default(),
@@ -60,6 +67,7 @@ pub(super) fn find(cx: &mut Context, body: &Body, passed: &FxHashSet<Block>) -> 
 struct Search<'a> {
     body: &'a Body,
     passed: &'a FxHashSet<Block>,
+    rare: FxHashSet<Block>,
     memory: &'a LoopMemory,
     pressure: Pressure,
     /// Loads that a store certainly hits.
@@ -102,8 +110,11 @@ impl Search<'_> {
         let induction = Induction::of(cx, self.body, &cells.invariance, &cells.counters);
         let is_counted = induction.counter(cx).is_some();
         let is_bounded = |cx: &Context, cluster: &Cluster| {
-            (induction.get(cx.func(), cluster.extent.pointer))
-                .is_some_and(|Evolution { step, .. }| is_counted || step == Step::NONE)
+            (induction.get(cx.func(), cluster.extent.pointer)).is_some_and(
+                |Evolution { step, slack, .. }| {
+                    slack < MAX_SLACK && (is_counted || step == Step::NONE)
+                },
+            )
         };
         let (mut apart, mut groups, mut gain) = (Vec::new(), Vec::new(), 0);
         for (group, cell) in (1..).zip(&clusters) {
@@ -130,12 +141,18 @@ impl Search<'_> {
                     apart.push([cell.extent, other.extent]);
                 }
             }
-            gain += loads()
-                .filter(|_| is_tested)
-                .map(|load| self.gain(cx, load))
-                .sum::<usize>();
+            for load in loads().filter(|_| is_tested) {
+                let own = self.gain(cx, load);
+                gain += own;
+                if self
+                    .rare
+                    .contains(&ir::block_of(cx.func(), load.access.inst))
+                {
+                    cells.rare_gain += own;
+                }
+            }
         }
-        (self.varying.len() + self.hopeless.len() == struck).then(|| Cells {
+        (self.varying.len() + self.hopeless.len() == struck).then_some(Cells {
             apart,
             groups,
             gain,

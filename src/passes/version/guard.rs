@@ -3,8 +3,9 @@
 //! All ranges are computed in 64 bits from the first trip's values. The trip count is checked to be
 //! below 2^31 and the steps are small, so that the distances cannot overflow.
 
+use super::checks::Condition;
 use super::clusters::Extent;
-use super::plan::{Check, Plan};
+use super::plan::Plan;
 use crate::context::Context;
 use crate::edit::{self, BlockCopy};
 use crate::ir::{self, Comparison};
@@ -44,13 +45,36 @@ pub(super) fn build(
     if let Some(counter) = &plan.counter {
         guard.count_trips(counter);
     }
-    plan.cells
-        .apart
-        .iter()
-        .for_each(|&[cell, other]| guard.require_apart(cell, other));
-    plan.checks
-        .iter()
-        .for_each(|check| guard.require_passing(check));
+    // What follows the counter's exit does not run on the last trip.
+    let func = guard.cx.func();
+    let exit = plan
+        .counter
+        .and_then(|counter| guard.body.position(counter.block));
+    let is_late = |inst| exit.is_some() && exit < guard.body.position(ir::block_of(func, inst));
+    let (late, early): (Vec<_>, Vec<_>) = plan.checks.iter().partition(|check| is_late(check.inst));
+    let mut stores = guard
+        .body
+        .insts(func)
+        .filter(|&inst| ir::opcode(func, inst).can_store());
+    let stores_are_late = stores.all(is_late);
+    drop(stores);
+
+    for (checks, are_late) in [(early, false), (late, true)] {
+        if are_late && (stores_are_late && !plan.cells.apart.is_empty() || !checks.is_empty()) {
+            guard.drop_last_trip();
+        }
+        for &[cell, other] in plan
+            .cells
+            .apart
+            .iter()
+            .filter(|_| are_late == stores_are_late)
+        {
+            guard.require_apart(cell, other);
+        }
+        checks
+            .iter()
+            .for_each(|check| guard.require_passing(&check.condition));
+    }
 }
 
 struct Guard<'a, 'cx> {
@@ -304,6 +328,12 @@ impl Guard<'_, '_> {
         }
     }
 
+    /// Narrows the ranges that are computed from now on. That nothing wraps remains true of them.
+    fn drop_last_trip(&mut self) {
+        self.last_trip = self.last_trip.map(|last| self.add_constant(last, -1));
+        self.ranges.clear();
+    }
+
     /// The step `factor * value`, having required that it is small.
     fn stride(&mut self, value: Value, factor: i64) -> Value {
         let value = self.anchor(value);
@@ -342,19 +372,45 @@ impl Guard<'_, '_> {
         self.require(IntCC::UnsignedGreaterThanOrEqual, distance, limit);
     }
 
-    fn require_passing(&mut self, check: &Check) {
-        let Comparison { cc, lhs, rhs } = check.comparison;
-        let signed = check.comparison.is_signed();
-        let zero = self.constant(0);
-        let (lhs, rhs) = (
-            self.range(lhs, signed),
-            rhs.map_or([zero; 2], |rhs| self.range(rhs, signed)),
-        );
-        match cc.unsigned() {
-            IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual => {
-                self.require(cc, lhs[1], rhs[0])
+    fn require_passing(&mut self, condition: &Condition) {
+        match condition {
+            Condition::All(parts) => parts.iter().for_each(|part| self.require_passing(part)),
+            Condition::Any(_) => {
+                let holds = self.evaluate(condition);
+                (self.cx).guard_loop(self.body, holds, true, self.fallback, &[]);
             }
-            _ => self.require(cc, lhs[0], rhs[1]),
+            &Condition::Throughout(comparison) | &Condition::InStep(comparison) => {
+                let [lhs, rhs] = self.deciding_ends(comparison, condition);
+                self.require(comparison.cc, lhs, rhs);
+            }
+        }
+    }
+
+    fn evaluate(&mut self, condition: &Condition) -> Value {
+        match condition {
+            Condition::All(parts) | Condition::Any(parts) => {
+                let [a, b] = parts.each_ref().map(|part| self.evaluate(part));
+                self.emit(|at| match condition {
+                    Condition::All(_) => at.ins().band(a, b),
+                    _ => at.ins().bor(a, b),
+                })
+            }
+            &Condition::Throughout(comparison) | &Condition::InStep(comparison) => {
+                let [lhs, rhs] = self.deciding_ends(comparison, condition);
+                self.emit(|at| at.ins().icmp(comparison.cc, lhs, rhs))
+            }
+        }
+    }
+
+    /// The values of the two sides for which `comparison`, the whole of `condition`, must hold.
+    fn deciding_ends(&mut self, comparison: Comparison, condition: &Condition) -> [Value; 2] {
+        let (signed, zero) = (comparison.is_signed(), self.constant(0));
+        let lhs = self.range(comparison.lhs, signed);
+        let rhs = (comparison.rhs).map_or([zero; 2], |rhs| self.range(rhs, signed));
+        match (condition, comparison.cc.unsigned()) {
+            (Condition::InStep(_), _) => [lhs[0], rhs[0]],
+            (_, IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual) => [lhs[1], rhs[0]],
+            _ => [lhs[0], rhs[1]],
         }
     }
 }

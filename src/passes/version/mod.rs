@@ -22,6 +22,7 @@
 //! shown, for promotion and LICM to use.
 
 mod cells;
+mod checks;
 mod clusters;
 mod guard;
 pub(crate) mod in_loop;

@@ -1,11 +1,12 @@
 //! Decides whether a loop is worth versioning, and lists what the test must show.
 
 use super::cells::{self, Cells};
+use super::checks::{self, Check, guarded_exit};
 use crate::context::Context;
-use crate::ir::{self, Comparison, Effect, Test};
-use crate::loops::{Body, Counter, Evolution, Induction, Step};
+use crate::ir::{self, Effect};
+use crate::loops::{Body, Counter, Evolution, Induction};
 use crate::remark::{Reason, Refusal};
-use cranelift_codegen::ir::{Block, Inst, Value};
+use cranelift_codegen::ir::{Block, Value};
 use rustc_hash::FxHashMap;
 
 /// The largest loop that is versioned, which bounds the quadratic parts of the search.
@@ -28,12 +29,6 @@ const TEST_COST: usize = 4;
 
 /// How often one loop is peeled or versioned.
 const MAX_PEELS: u8 = 3;
-
-/// A test in the loop that passes on every trip if `comparison` holds at both ends of its range.
-pub(super) struct Check {
-    pub inst: Inst,
-    pub comparison: Comparison,
-}
 
 pub(super) struct Plan {
     /// The block that the trip ahead of the test must pass.
@@ -97,11 +92,15 @@ fn make_via(
         .insts(cx.func())
         .filter(|&inst| counter.is_some() && !is_reused(inst));
     let checks: Vec<_> = tests
-        .filter_map(|inst| range_check(cx, body, &induction, inst))
+        .filter_map(|inst| checks::of(cx, body, &induction, inst))
         .collect();
 
-    let tests = cells.apart.len() + checks.len();
-    let gain = cells.gain + CHECK_GAIN * checks.len();
+    let comparisons = |check: &Check| check.condition.comparisons();
+    let checked: usize = checks.iter().map(comparisons).sum();
+    let (tests, gain) = (
+        cells.apart.len() + checked,
+        cells.gain + CHECK_GAIN * checked,
+    );
     if gain == 0 || tests == 0 {
         return Err(cells
             .unbounded
@@ -112,7 +111,8 @@ fn make_via(
     if gain * SIZE_PER_GAIN < size || tests > if counter.is_some() { MAX_TESTS } else { 3 } {
         return Err(Some(Reason::Unprofitable.into()));
     }
-    let min_trips = (3 + TEST_COST * (tests + 1) / gain) as i64;
+    let usual_gain = gain.saturating_sub(cells.rare_gain).max(1);
+    let min_trips = (3 + TEST_COST * (tests + 1) / usual_gain) as i64;
     let evolutions = induction.into_evolutions();
     Ok(Plan {
         via,
@@ -141,33 +141,4 @@ fn is_promising(cx: &Context, body: &Body) -> bool {
         }
     }
     checks || loads && stores
-}
-
-/// For a branch that leaves for a cold block, whether the loop goes on when its condition is non-zero.
-fn guarded_exit(cx: &Context, body: &Body, branch: Inst) -> Option<bool> {
-    let (exit, stays_if) = body.exit_of(cx, ir::block_of(cx.func(), branch))?;
-    cx.is_cold(exit.target(cx.func())).then_some(stays_if)
-}
-
-fn range_check(cx: &Context, body: &Body, induction: &Induction, inst: Inst) -> Option<Check> {
-    let func = cx.func();
-    let test = Test::of(func, inst).filter(|_| !cx.is_cold(ir::block_of(func, inst)))?;
-    let passes_if = test.survives_if.or_else(|| guarded_exit(cx, body, inst))?;
-    let comparison = Comparison::of(func, test.condition, passes_if);
-    let evolution = |side: Option<Value>| {
-        side.map_or(Some(Evolution::INVARIANT), |side| induction.get(func, side))
-    };
-    let (lhs, rhs) = (evolution(Some(comparison.lhs))?, evolution(comparison.rhs)?);
-    // An index known only by its type would fail the test of almost any real array.
-    let is_tight = |side: Evolution| {
-        side.slack < 1 << 16 && side.step.exact().is_some() || matches!(side.step, Step::Scaled(..))
-    };
-    let is_monotone = match (lhs == Evolution::INVARIANT, rhs == Evolution::INVARIANT) {
-        (true, true) => true,
-        (true, false) => comparison.is_ordering() && is_tight(rhs),
-        (false, true) => comparison.is_ordering() && is_tight(lhs),
-        (false, false) => false,
-    };
-    (is_monotone && ir::is_word(func.dfg.value_type(comparison.lhs)))
-        .then_some(Check { inst, comparison })
 }

@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::layout::{MAX_LENGTH, Param, header};
 use super::places::Address;
-use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I8, I32, I64};
 use cranelift_codegen::ir::{InstBuilder, TrapCode, Type, Value};
 
@@ -44,6 +44,8 @@ enum Check {
     Signed,
     /// Scaled in 32 bits and then checked, as a sandbox does.
     Bytes,
+    /// Against overflow, and against two ranges of which one must hold it, all in one test.
+    Compound,
     /// A null address if out of range, with or without a trap first.
     Spectre,
 }
@@ -82,6 +84,7 @@ impl Builder<'_, '_> {
             (6, Check::Unsigned),
             (1, Check::Signed),
             (2, Check::Bytes),
+            (2, Check::Compound),
             (1, Check::Spectre),
         ]);
         let (length, constant) = (
@@ -139,6 +142,7 @@ impl Builder<'_, '_> {
                 self.require(IntCC::SignedGreaterThanOrEqual, value, zero);
                 self.require(IntCC::SignedLessThan, value, limit);
             }
+            Check::Compound => self.require_in_either_range(value, limit),
             Check::Spectre => {
                 let outside = self
                     .b
@@ -154,6 +158,37 @@ impl Builder<'_, '_> {
                     .select_spectre_guard(outside, null, address.base);
             }
         }
+    }
+
+    fn require_in_either_range(&mut self, value: Value, limit: Value) {
+        use IntCC::*;
+        let (ty, negated) = (self.type_of(value), self.dice.chance(50));
+        let (low, high) = (self.constant(ty, 0, 3), self.constant(ty, 4, 12));
+        let reach = self.constant(ty, 0, 4);
+        let end = self.b.ins().iadd(value, reach);
+        let no_overflow = self
+            .dice
+            .pick(&[UnsignedGreaterThanOrEqual, SignedGreaterThanOrEqual]);
+        let [is_whole, is_below_limit, is_above, is_below] = [
+            (no_overflow, end, value),
+            (UnsignedLessThan, value, limit),
+            (UnsignedGreaterThanOrEqual, value, low),
+            (UnsignedLessThan, value, high),
+        ]
+        .map(|(cc, left, right)| {
+            self.compare(if negated { cc.complement() } else { cc }, left, right)
+        });
+        let mut join = |both: bool, a, b| match both != negated {
+            true => self.b.ins().band(a, b),
+            false => self.b.ins().bor(a, b),
+        };
+        let is_between = join(true, is_above, is_below);
+        let is_inside = join(false, is_below_limit, is_between);
+        let test = join(true, is_whole, is_inside);
+        match negated {
+            true => self.b.ins().trapnz(test, TrapCode::unwrap_user(5)),
+            false => self.b.ins().trapz(test, TrapCode::unwrap_user(5)),
+        };
     }
 
     /// The index, and whether it is certain to lie inside the array.
