@@ -81,7 +81,7 @@ described! {
         Indexed = "indexed": "the slot is accessed at a variable offset, or its address is used as a value",
         Unbounded = "unbounded": "the addresses that a store writes cannot be bounded ahead of the loop",
         Unprofitable = "unprofitable": "it would cost more than it saves",
-        Skipped = "skipped": "the loop makes calls or looks optimised already, so no time was spent on it",
+        Skipped = "skipped": "the loop makes calls or shows no plain sign of work, so no time was spent on it",
         Budget = "budget": "the function has used up its budget",
         NoSpeculation = "no-speculation": "the `enable_licm` setting is off",
     }

@@ -121,6 +121,19 @@ fn triage_keeps_a_large_loop_with_a_load_to_hoist() {
 }
 
 #[test]
+fn triage_keeps_a_large_loop_with_several_loads_that_a_store_may_hit() {
+    let second = "v1\n v7 = load.i64 notrap v1+8\n store notrap v7, v0";
+    let remarks = {
+        let mut options = Options::default();
+        options.remarks = true;
+        let mut optimizer = Optimizer::new(options);
+        let report = optimizer.run(&mut long_loop(second), &*x86_64()).unwrap();
+        report.remarks.clone()
+    };
+    assert!(remarks.iter().any(|remark| remark.pass == "licm"));
+}
+
+#[test]
 fn triage_leaves_a_large_loop_that_looks_optimised_untouched() {
     let mut func = long_loop("v1");
     let before = func.clone();

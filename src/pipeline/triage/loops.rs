@@ -15,8 +15,8 @@ use smallvec::SmallVec;
 const KERNEL: usize = 512;
 const KERNEL_SHARE: usize = 4;
 
-/// How many invariant accesses of one loop are compared with its stores.
-const MAX_INVARIANTS_TRIED: usize = 16;
+/// This many invariants on every trip are worth versioning for, whatever the loop stores to.
+const MANY_INVARIANTS: usize = 2;
 
 /// An innermost loop with no barrier on a hot path.
 #[derive(Clone, Default)]
@@ -117,17 +117,19 @@ impl Candidate {
         census.loads().any(|load| census.has_partner(cx, load))
     }
 
-    /// Whether every trip runs an invariant load or check that no store of the loop accounts for.
+    /// Whether every trip runs several invariant loads and checks, or one that no store accounts for.
     fn has_unhoisted(&self, cx: &mut Context, structure: &Structure) -> bool {
         let latch = *self.blocks.last().expect("a loop has a block");
-        let mut tried = self.invariants.iter().take(MAX_INVARIANTS_TRIED);
-        tried.any(|&inst| {
-            let location = cx.access(inst).map(|access| cx.location(&access));
-            structure.dominates(ir::block_of(cx.func(), inst), latch)
-                && location.is_none_or(|location| {
+        let mut constant = self.invariants.clone();
+        constant.retain(|inst| structure.dominates(ir::block_of(cx.func(), *inst), latch));
+        // With regions, the stores in the way have survived the front end's own alias analysis.
+        constant.len() >= MANY_INVARIANTS && cx.func().dfg.alias_regions.len() == 0
+            || constant.iter().any(|&inst| {
+                let location = cx.access(inst).map(|access| cx.location(&access));
+                location.is_none_or(|location| {
                     !(self.stores.iter()).any(|&store| cx.may_write(store, &location))
                 })
-        })
+            })
     }
 }
 

@@ -16,7 +16,7 @@ const MAX_WINDOWS: usize = 4;
 /// One repeat may be chance. Another must show in this many windows after it.
 const CONFIRMING_WINDOWS: usize = 4;
 
-const _: () = assert!(WINDOW <= Set::BITS as usize && super::SMALL <= Set::BITS as usize);
+const _: () = assert!(WINDOW <= super::SMALL && super::SMALL <= Set::BITS as usize);
 
 /// Some of the accesses in a [`History`], one bit for each.
 type Set = u128;
