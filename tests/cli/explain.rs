@@ -175,3 +175,30 @@ fn the_optimiser_can_be_watched_and_stopped() {
         assert!(!output.contains("applied"), "{output}");
     }
 }
+
+#[test]
+fn a_version_that_can_never_run_is_not_reported_as_done() {
+    // The length is known to be too short for the last trip.
+    let findings = findings(
+        "function %f(i64) {
+         block0(v0: i64):
+             v1 = iconst.i64 1
+             v2 = iconst.i64 100
+             v3 = iconst.i64 50
+             jump block1(v1)
+         block1(v4: i64):
+             v5 = icmp ult v4, v3
+             trapz v5, user1
+             v6 = iadd v0, v4
+             istore8 v4, v6
+             v7 = iadd v4, v1
+             v8 = icmp ult v7, v2
+             brif v8, block1(v7), block2
+         block2:
+             return
+         }",
+    );
+    assert_eq!(findings.len(), 1, "{findings:#?}");
+    assert_eq!(findings[0]["applied"], false);
+    assert_eq!(findings[0]["reason"], "unprofitable");
+}

@@ -16,6 +16,8 @@ pub fn help(
         Some((func.dfg.resolve_aliases(base), data.load_store_offset()?))
     };
     let same_address = address(subject).is_some() && address(subject) == address(blocker);
+    let home = blocker.and_then(|inst| func.layout.inst_block(inst));
+    let is_cold = home.is_some_and(|block| func.layout.is_cold(block));
     let blocker = blocker.map(|inst| Kind::of(func, inst));
     let subject = subject.map(|inst| Kind::of(func, inst));
     let help = match (reason, blocker) {
@@ -26,6 +28,9 @@ pub fn help(
                 subject.and_then(Kind::region),
                 blocker.alias_region(),
             ));
+        }
+        (Reason::Clobbered | Reason::Read, Some(Kind::Call)) if is_cold => {
+            "declare the callee's effects; cold calls are moved only out of small innermost loops"
         }
         (Reason::Clobbered | Reason::Read, Some(Kind::Call)) => {
             "declare the callee's effects; if the call is rare, keep it in a `cold` block"

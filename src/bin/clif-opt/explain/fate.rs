@@ -58,6 +58,11 @@ impl<'a> Fates<'a> {
         lp.is_none_or(|lp| self.heirs[lp].is_some_and(contains))
     }
 
+    /// Whether the main path of `lp` is no longer a loop.
+    pub fn is_gone(&self, lp: Loop) -> bool {
+        self.heirs[lp].is_none()
+    }
+
     /// Whether `inst` is in the output with another opcode, as a branch is once it is decided.
     pub fn is_replaced(&self, inst: Inst) -> bool {
         let opcode = |func: &Function| func.dfg.insts[inst].opcode();

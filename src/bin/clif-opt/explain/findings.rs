@@ -70,10 +70,12 @@ impl<'a> Explanation<'a> {
                 fates: &fates,
                 lp,
             };
-            let subjects = subjects.into_iter();
-            let findings: Vec<_> = subjects
-                .flat_map(|(inst, remarks)| judge.findings(inst, remarks))
-                .collect();
+            let findings: Vec<_> = match judge.futile_version(&subjects) {
+                Some(finding) => vec![finding],
+                None => (subjects.into_iter())
+                    .flat_map(|(inst, remarks)| judge.findings(inst, remarks))
+                    .collect(),
+            };
             let header = lp.map(|lp| fates.loops.header(lp));
             if header.is_some() || !findings.is_empty() {
                 let line = header.and_then(|block| function.line_of(block));
@@ -138,6 +140,21 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// If a later pass has seen that the test of a version always fails, only the fallback is left,
+    /// of which nothing that the remarks say is true.
+    fn futile_version(&self, subjects: &BySubject) -> Option<Finding> {
+        let mut applied = subjects.get(&None)?.iter().filter(|r| r.declined.is_none());
+        let is_unrolled = applied
+            .clone()
+            .any(|r| r.transform == Transform::UnrollFully);
+        let version = applied.find(|r| r.transform == Transform::VersionLoop)?;
+        (!is_unrolled && self.fates.is_gone(self.lp?)).then(|| Finding {
+            applied: false,
+            reason: Some(Reason::Unprofitable),
+            ..self.finding(version)
+        })
+    }
+
     fn findings(&self, subject: Option<Inst>, remarks: Vec<Remark>) -> Vec<Finding> {
         let (mut made, mut missed): (Vec<_>, Vec<_>) =
             remarks.into_iter().partition(|r| r.declined.is_none());
