@@ -97,6 +97,8 @@ pub struct Context<'a> {
     pub(crate) edits: usize,
     /// How many more instructions copying may add.
     pub(crate) growth_left: usize,
+    /// The Spectre guards of the input.
+    pub(crate) guards: Vec<Inst>,
 }
 
 impl<'a> Context<'a> {
@@ -127,6 +129,7 @@ impl<'a> Context<'a> {
             seen_transforms: None,
             edits: 0,
             growth_left: 0,
+            guards: Vec::new(),
         }
     }
 

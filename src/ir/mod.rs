@@ -172,13 +172,6 @@ pub fn is_spectre_guard(func: &Function, inst: Inst) -> bool {
     opcode(func, inst) == Opcode::SelectSpectreGuard
 }
 
-/// Whether `func` has such a guard anywhere.
-pub fn has_spectre_guard(func: &Function) -> bool {
-    let blocks = func.layout.blocks();
-    let mut insts = blocks.flat_map(|block| func.layout.block_insts(block));
-    insts.any(|inst| is_spectre_guard(func, inst))
-}
-
 /// The index of the edge that a `br_table` with `edges` edges takes for `selector`.
 pub fn table_edge(selector: i64, edges: usize) -> usize {
     // The default comes first.

@@ -25,12 +25,16 @@
 use crate::alias::{Alias, Object};
 use crate::context::Context;
 use crate::edit;
-use crate::ir::{self, Access, Effect};
+use crate::ir::{self, Access, Atom, Base, Effect, Numbering};
 use crate::memssa::State;
 use crate::promises::Regions;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode};
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, Opcode, Value};
 use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+/// A stored value of more operations than this is taken to fold.
+const MAX_OPERATIONS: usize = 16;
 
 pub(crate) fn run(cx: &mut Context, has_polls: bool) {
     let mut exposed = Vec::new();
@@ -179,17 +183,54 @@ fn find_stores(cx: &mut Context, exposed: &mut Vec<Inst>) {
 }
 
 /// Whether Cranelift might see that `store` writes what was loaded from there: a copy whose address
-/// may fold to the load's, or a function of that load alone, which may fold to the load.
+/// may fold to the load's, or a value that may fold to a load of the same address.
 fn may_write_back(cx: &mut Context, store: &Access) -> bool {
     let number = cx.number(store.value);
-    let source = match *cx.tables.aliases.numbering.leaves(number.base) {
-        [leaf] if number.offset == 0 => ir::defining_inst(cx.func(), leaf),
-        _ => None,
+    let numbering = &cx.tables.aliases.numbering;
+    let leaves = SmallVec::<[Value; 4]>::from_slice(numbering.leaves(number.base));
+    let may_fold = match leaves.len() {
+        1 => number.offset == 0,
+        _ => may_lose_an_operand(numbering, number.base),
     };
-    source.and_then(|inst| cx.access(inst)).is_some_and(|load| {
-        cx.address(&load) == cx.address(store)
-            || cx.number(load.value) == number && may_coincide(cx, &load, store)
-    })
+    may_fold
+        && leaves.into_iter().any(|leaf| {
+            let load = ir::defining_inst(cx.func(), leaf).and_then(|inst| cx.access(inst));
+            load.is_some_and(|load| {
+                cx.address(&load) == cx.address(store)
+                    || cx.number(leaf) == number && may_coincide(cx, &load, store)
+            })
+        })
+}
+
+/// A rewrite rule can drop an operand only where a constant takes part or a value occurs twice, and
+/// never drops a floating-point sum or product. Sparing the rest keeps `a[i] += y` one instruction.
+fn may_lose_an_operand(numbering: &Numbering, root: Base) -> bool {
+    let (mut work, mut seen) = (vec![root], SmallVec::<[Value; 4]>::new());
+    for _ in 0..MAX_OPERATIONS {
+        let Some(base) = work.pop() else {
+            return false;
+        };
+        for (atom, _) in numbering.terms(base) {
+            match atom {
+                Atom::Leaf(leaf) if seen.contains(leaf) => return true,
+                Atom::Leaf(leaf) => seen.push(*leaf),
+                Atom::Operation { shape, .. }
+                    if base == root && is_float_arithmetic(shape.opcode()) => {}
+                Atom::Operation { operands, .. } => {
+                    if operands.is_empty() || operands.iter().any(|it| it.base == Base::ZERO) {
+                        return true;
+                    }
+                    work.extend(operands.iter().map(|operand| operand.base));
+                }
+            }
+        }
+    }
+    true
+}
+
+fn is_float_arithmetic(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(opcode, Fadd | Fsub | Fmul | Fdiv | Fma)
 }
 
 fn find_plain_accesses(cx: &mut Context, exposed: &mut Vec<Inst>) {

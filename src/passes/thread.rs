@@ -46,10 +46,6 @@ pub(crate) fn run(cx: &mut Context) {
         }
         passed.insert(block);
     }
-    // A flag that is constant on its own path would let Cranelift fold a guard that tests it.
-    if threads.is_empty() || ir::has_spectre_guard(cx.func()) {
-        return;
-    }
     let mut copies = Vec::new();
     // Later blocks first: an edge out of a block is redirected before that block is copied.
     for (edge, onward) in threads.into_iter().rev() {

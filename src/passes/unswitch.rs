@@ -60,7 +60,7 @@ pub(crate) fn run(cx: &mut Context) {
         return;
     }
     let mut bodies = cx.copyable_loops();
-    let has_guard = !bodies.is_empty() && ir::has_spectre_guard(cx.func());
+    let has_guard = !cx.guards.is_empty();
     bodies.retain(|body| plan(cx, body, has_guard).is_some());
     cx.close_loops(&bodies);
     // Breadth first, so that all outcomes of a test get their share of the budget.

@@ -2,6 +2,7 @@
 
 mod options;
 mod session;
+mod spectre;
 mod table;
 mod triage;
 

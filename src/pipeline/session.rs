@@ -1,5 +1,6 @@
 //! One run of the optimiser over one function.
 
+use super::spectre;
 use super::table::{Pass, Scope};
 use super::triage;
 use super::{Error, Options, Report};
@@ -80,6 +81,7 @@ impl<'a> Session<'a> {
         cx.delete_dead_blocks();
         cx.unshare_tables();
         pin_inconstant_loads(cx);
+        cx.guards = spectre::find_guards(cx.func);
         cx.edits = 0;
     }
 
@@ -117,6 +119,9 @@ impl<'a> Session<'a> {
         if pass.scope == Scope::Loops && !self.has_loops
             || is_economical && pass.scope == Scope::Leftovers && before == 0
             || is_economical && last.is_some_and(|last| self.seen[last].1 == before)
+            || !self.cx.guards.is_empty()
+                && pass.splits_paths()
+                && spectre::tests_a_flag(&mut self.cx)
         {
             return Ok(());
         }

@@ -66,6 +66,23 @@ pass_table! {
     LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
 }
 
+impl Pass {
+    /// Whether it may remove some paths to a join, or give them a copy of what follows it.
+    pub(super) fn splits_paths(&self) -> bool {
+        let passes = [
+            THREAD,
+            CHECKS,
+            SIDE_EXIT,
+            VERSION,
+            GUARD_STORES,
+            PEEL,
+            UNSWITCH,
+            PARTIAL_UNSWITCH,
+        ];
+        passes.iter().any(|pass| pass.name == self.name)
+    }
+}
+
 /// Passes that run in order, again and again while they transform something.
 #[derive(Clone, Debug)]
 pub(super) struct Stage {

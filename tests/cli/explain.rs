@@ -187,7 +187,8 @@ fn a_version_that_can_never_run_is_not_reported_as_done() {
              v3 = iconst.i64 50
              jump block1(v1)
          block1(v4: i64):
-             v5 = icmp ult v4, v3
+             v9 = iadd v4, v4
+             v5 = icmp ult v9, v3
              trapz v5, user1
              v6 = iadd v0, v4
              istore8 v4, v6

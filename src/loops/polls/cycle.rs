@@ -5,17 +5,20 @@ use super::steady::Status;
 use crate::alias::region_id;
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
-use crate::ir::{self, Access, Atom, Effect, Effects, Linear, Numbering};
+use crate::ir::{self, Access, Effect, Effects, Linear, Numbering};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+use std::collections::BTreeMap;
 
 /// Enough stores to one address to find a recurrence, and a bound on the work per load.
 const MAX_STORES_PER_ADDRESS: usize = 16;
 
 /// An address of more parts than this is not trusted to be a store's.
-const MAX_ADDRESS_PARTS: usize = 32;
+const MAX_ADDRESS_PARTS: usize = 48;
+
+const MAX_STORE_SIZE: i64 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
@@ -33,7 +36,7 @@ pub(super) struct Cycle<'a> {
     pub numbering: &'a mut Numbering,
     pub latches: SmallVec<[Block; 2]>,
     /// The stores to each address.
-    pub stored: FxHashMap<Linear, SmallVec<[Inst; 4]>>,
+    pub stored: BTreeMap<Linear, SmallVec<[Inst; 4]>>,
     pub statuses: FxHashMap<Value, Status>,
     /// The values whose sources are polls.
     pub watched: Vec<Value>,
@@ -57,7 +60,7 @@ impl<'a> Cycle<'a> {
             blocks,
             numbering,
             latches: SmallVec::new(),
-            stored: FxHashMap::default(),
+            stored: BTreeMap::new(),
             statuses: FxHashMap::default(),
             watched: Vec::new(),
         };
@@ -135,42 +138,49 @@ impl<'a> Cycle<'a> {
         }
     }
 
-    /// The stores of the cycle to what is probably the address of `load`.
-    pub(super) fn stores_to(&mut self, load: &Access) -> SmallVec<[Access; 2]> {
-        let address = (!self.stored.is_empty()).then(|| self.numbering.address(self.func, load));
-        let stores = address.and_then(|address| self.stored.get(&address));
-        (stores.into_iter().flatten())
-            .filter_map(|&store| Access::of(self.func, store))
-            .collect()
+    /// The stores of the cycle that probably write bytes of `load`.
+    pub(super) fn stores_near(&mut self, load: &Access) -> SmallVec<[Access; 2]> {
+        if self.stored.is_empty() {
+            return SmallVec::new();
+        }
+        let Linear { base, offset } = self.numbering.address(self.func, load);
+        let [first, last] = [1 - MAX_STORE_SIZE, i64::from(load.size()) - 1].map(|by| Linear {
+            base,
+            offset: offset.saturating_add(by),
+        });
+        let stores = self
+            .stored
+            .range(first..=last)
+            .flat_map(|(address, stores)| {
+                let stores = stores
+                    .iter()
+                    .filter_map(|&store| Access::of(self.func, store));
+                stores.filter(move |store| offset - address.offset < store.size().into())
+            });
+        stores.collect()
     }
 
-    /// Whether `store`, which is one of the stores to the address of `load`, is so by more than a
-    /// guess: the cycle does not assign to the memory that the address came from.
+    /// Whether `store` has the address of `load` by more than a guess: the cycle does not assign to
+    /// the memory that either pointer came from.
     pub(super) fn surely_hits(&mut self, store: &Access, load: &Access) -> bool {
-        let mut work = vec![self.numbering.address(self.func, load).base];
+        if self.numbering.address(self.func, store) != self.numbering.address(self.func, load) {
+            return false;
+        }
+        let mut work = SmallVec::<[Value; 8]>::from_slice(&[store.pointer, load.pointer]);
         for _ in 0..MAX_ADDRESS_PARTS {
-            let Some(base) = work.pop().filter(|_| store.pointer != load.pointer) else {
+            let Some(value) = work.pop().filter(|_| store.pointer != load.pointer) else {
                 return true;
             };
-            for (atom, _) in self.numbering.terms(base) {
-                let Atom::Operation {
-                    shape,
-                    from,
-                    operands,
-                    ..
-                } = atom
-                else {
-                    continue;
-                };
-                let cell = |offset: i32| operands[0].plus(offset.into(), *from);
-                let offset = shape
-                    .load_store_offset()
-                    .filter(|_| shape.opcode().can_load());
-                if offset.is_some_and(|offset| self.stored.contains_key(&cell(offset))) {
-                    return false;
-                }
-                work.extend(operands.iter().map(|operand| operand.base));
+            if let Some(source) = self.load_of(value)
+                && !self.stores_near(&source).is_empty()
+            {
+                return false;
             }
+            work.extend(
+                self.operands(value)
+                    .into_iter()
+                    .filter(|&it| self.defines(it)),
+            );
         }
         false
     }
@@ -182,7 +192,7 @@ impl<'a> Cycle<'a> {
             return false;
         };
         let (dominators, layout) = (&self.structure.dominators, &self.func.layout);
-        self.stores_to(&load).iter().any(|store| {
+        self.stores_near(&load).iter().any(|store| {
             store.size() >= load.size()
                 && dominators.dominates(store.inst, inst, layout)
                 && self.surely_hits(store, &load)
@@ -193,6 +203,11 @@ impl<'a> Cycle<'a> {
         let calls = self.deciders(|this, block| this.facts.calling.contains(block));
         let exits = self
             .deciders(|this, block| this.exits(block).any(|to| !ir::ends_in_trap(this.func, to)));
+        let traps = self.deciders(|this, block| {
+            let mut insts = this.func.layout.block_insts(block);
+            !this.always_runs(block)
+                && (this.exits(block).next().is_some() || insts.any(|inst| this.is_check(inst)))
+        });
         let mut is_counted = None;
         for inst in ir::insts_of(self.func, self.blocks) {
             let block = || ir::block_of(self.func, inst);
@@ -206,6 +221,19 @@ impl<'a> Cycle<'a> {
                 }
                 // The callee may be a harmless one until another thread swaps it.
                 Opcode::CallIndirect | Opcode::TryCallIndirect => (true, false),
+                // The callee may hold the test that ends the loop.
+                Opcode::Call if self.is_check(inst) => {
+                    let args = ir::arguments(self.func, inst);
+                    let only_tests = self.func.dfg.inst_results(inst).is_empty()
+                        && args.iter().all(|&arg| self.is_steady(arg));
+                    if only_tests || !*is_counted.get_or_insert_with(|| self.is_counted()) {
+                        for arg in args {
+                            let parts = self.steady_parts(arg);
+                            self.watched.extend(parts);
+                        }
+                    }
+                    continue;
+                }
                 _ => continue,
             };
             let condition = self
@@ -214,16 +242,24 @@ impl<'a> Cycle<'a> {
                 .resolve_aliases(self.func.dfg.inst_args(inst)[0]);
             if self.latches.is_empty() {
                 self.watched.push(condition);
-            } else if decides_call || decides_exit {
+            } else if decides_call || decides_exit || traps.contains(&block()) {
                 for part in self.steady_parts(condition) {
                     if decides_call
-                        || self.is_only_compared_with_constant(part)
+                        || decides_exit && self.is_only_compared_with_constant(part)
                         || !*is_counted.get_or_insert_with(|| self.is_counted())
                     {
                         self.watched.push(part);
                     }
                 }
             }
+        }
+    }
+
+    /// Whether `inst` may trap or throw for the sake of its operands.
+    fn is_check(&self, inst: Inst) -> bool {
+        match self.cx.effect(inst) {
+            effect @ Effect::Call(callee) => callee.inferred && effect.may_trap(),
+            _ => matches!(ir::opcode(self.func, inst), Opcode::Trapz | Opcode::Trapnz),
         }
     }
 

@@ -9,7 +9,9 @@
 //!
 //! - feeds a steady condition that decides whether a returning call runs;
 //! - feeds a steady condition of an exit or trap, if no other exit compares a counter with a
-//!   bound, or if the value is only compared with a constant; or
+//!   bound, or if the value is only compared with a constant;
+//! - feeds a steady condition that leads to a check, or a steady argument of a callee that may trap,
+//!   if no exit compares a counter with a bound or the call can only be a test; or
 //! - may trap, and is unused.
 //!
 //! A load of bytes that the same trip has always stored first is a local variable, and no poll.

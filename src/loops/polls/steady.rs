@@ -28,21 +28,32 @@ impl Cycle<'_> {
         while let Some(part) = work.pop() {
             if self.is_steady(part) {
                 parts.extend(self.defines(part).then_some(part));
-            } else if let Comparison { lhs, rhs: None, .. } = Comparison::of(self.func, part, true)
-            {
-                let operands = match ir::binary(self.func, lhs) {
-                    Some((Opcode::Band | Opcode::Bor, operands)) => Values::from_slice(&operands),
-                    _ if self.is_merge(lhs) => self.inputs(lhs),
-                    _ => continue,
-                };
+            } else {
+                let operands = self.flags_in(part);
                 work.extend(operands.into_iter().filter(|&operand| seen.insert(operand)));
             }
         }
         parts
     }
 
-    pub(super) fn is_merge(&self, value: Value) -> bool {
-        matches!(self.func.dfg.value_def(value), ValueDef::Param(..)) && self.defines(value)
+    /// The values that `flag` joins with others, or only casts, negates or passes on.
+    fn flags_in(&mut self, flag: Value) -> Values {
+        let Some(inst) = ir::defining_inst(self.func, flag) else {
+            return self.inputs(flag);
+        };
+        let mut args = ir::arguments(self.func, inst);
+        let count = args.len();
+        args.retain(|&mut arg| !ir::is_constant(self.func, arg));
+        let joins_flags = match ir::opcode(self.func, inst) {
+            Opcode::Band | Opcode::Bor | Opcode::Bnot => true,
+            Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce => true,
+            Opcode::Bxor | Opcode::Select => args.len() < count,
+            Opcode::Icmp => {
+                args.len() < count && !Comparison::of(self.func, flag, true).is_ordering()
+            }
+            _ => false,
+        };
+        if joins_flags { args } else { Values::new() }
     }
 
     pub(super) fn load_of(&self, value: Value) -> Option<Access> {
@@ -62,7 +73,7 @@ impl Cycle<'_> {
         let (Some(load), func) = (self.load_of(value), self.func) else {
             return Assignments::new();
         };
-        (self.stores_to(&load).into_iter())
+        (self.stores_near(&load).into_iter())
             .filter(|store| !surely || self.surely_hits(store, &load))
             .map(|store| (ir::block_of(func, store.inst), store.value))
             .collect()

@@ -52,11 +52,8 @@ pub(super) fn find(cx: &mut Context, body: &Body, passed: &FxHashSet<Block>) -> 
         hopeless: FxHashSet::default(),
         unbounded: None,
     };
-    // A mispredicted test must not hand a Spectre guard a stale bound.
-    let has_guard = body
-        .insts(cx.func())
-        .any(|inst| ir::is_spectre_guard(cx.func(), inst));
-    if has_guard || memory.calls.iter().any(|&call| cx.effect(call).writes()) {
+    // A mispredicted test must not hand a Spectre guard a stale bound, even after the loop.
+    if !cx.guards.is_empty() || memory.calls.iter().any(|&call| cx.effect(call).writes()) {
         search
             .hopeless
             .extend(memory.accesses.iter().map(|(access, _)| access.inst));

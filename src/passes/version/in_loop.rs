@@ -41,7 +41,8 @@ struct Plan {
 }
 
 pub(crate) fn run(cx: &mut Context) {
-    if !cx.may_speculate() {
+    // A mispredicted test must not hand a Spectre guard a stale bound, even after the loop.
+    if !cx.may_speculate() || !cx.guards.is_empty() {
         return;
     }
     let mut bodies = cx.copyable_loops();
@@ -70,8 +71,7 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
     let (func, size) = (cx.func(), body.size(cx.func()));
     let is_unfit = |inst| {
         let effect = cx.effect(inst);
-        ir::is_spectre_guard(func, inst)
-            || effect.writes() && cx.access(inst).is_none()
+        effect.writes() && cx.access(inst).is_none()
             || cx.tables.inst_marks[inst].tested_in == body.header.into()
     };
     if size > MAX_SIZE

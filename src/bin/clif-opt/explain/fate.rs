@@ -33,6 +33,9 @@ impl<'a> Fates<'a> {
             .filter_map(|block| input.layout.last_inst(block))
             .collect();
         branches.sort_by_key(|&branch| (!fates.is_cold(branch), fates.depth(branch)));
+        for lp in fates.loops.loops() {
+            fates.heirs[lp] = fates.output_loops.loop_headed_by(fates.loops.header(lp));
+        }
         for branch in branches {
             let heir = fates
                 .block_of(branch)
