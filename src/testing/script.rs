@@ -9,7 +9,7 @@
 //!
 //! An `input` line calls the function that it follows, and the other lines add to the last one.
 
-use super::oracle::{HEAP, Input, READ_ONLY, Signal, Trace, UNMAPPED};
+use super::oracle::{Ending, HEAP, Input, READ_ONLY, Signal, Trace, UNMAPPED};
 use crate::text::{Error, SourceFile, catch_panic};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{AbiParam, Signature, types};
@@ -84,7 +84,7 @@ pub fn parse(file: &SourceFile) -> Result<Vec<Case>, Error> {
                     };
                     own.push(Case::new(comment.line, input));
                 }),
-                (_, Some(case)) => amend(case, keyword, rest.trim()),
+                (_, Some(case)) => amend(case, &function.func.signature, keyword, rest.trim()),
                 ("noise" | "memory" | "signal" | "expect" | "leaves", None) => {
                     Err("no `input` line comes before it".to_owned())
                 }
@@ -99,11 +99,11 @@ pub fn parse(file: &SourceFile) -> Result<Vec<Case>, Error> {
     Ok(cases)
 }
 
-fn amend(case: &mut Case, keyword: &str, rest: &str) -> Result<(), String> {
+fn amend(case: &mut Case, signature: &Signature, keyword: &str, rest: &str) -> Result<(), String> {
     match keyword {
         "noise" => case.input.noise = number(rest)?,
         "memory" => case.input.cells.extend(cells(rest, UNMAPPED)?),
-        "expect" => case.ending = Some(rest.to_owned()),
+        "expect" => case.ending = Some(ending(rest, signature)?),
         "leaves" => case.leaves.extend(cells(rest, READ_ONLY)?),
         "signal" => {
             let (address, period) = rest
@@ -118,6 +118,16 @@ fn amend(case: &mut Case, keyword: &str, rest: &str) -> Result<(), String> {
         _ => {}
     }
     Ok(())
+}
+
+/// `text` as an ending prints, however its results are spelt.
+fn ending(text: &str, signature: &Signature) -> Result<String, String> {
+    let Some(results) = text.strip_prefix("return") else {
+        return Ok(text.to_owned());
+    };
+    let mut as_params = signature.clone();
+    as_params.params.clone_from(&signature.returns);
+    Ok(Ending::Return(values(results, &as_params)?).to_string())
 }
 
 fn number(text: &str) -> Result<u64, String> {
