@@ -92,27 +92,20 @@ pub(super) struct Stage {
 
 /// Slots come first, since they hide counters and conditions from everything else.
 const PREPARE: &[&Pass] = &[
-    &SIMPLIFY,
-    &SLOTS,
-    &THREAD,
-    &SIMPLIFY,
+    &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY,
     // A test at the top of a loop dominates the checks that it implies only until rotation.
-    &FORWARD,
-    &CHECKS,
+    &FORWARD, &CHECKS,
     // What forwarding leaves dead would slow every later pass, and mislead those that weigh size.
-    &CLEANUP,
-    // What is hoisted from a header is not copied by rotation.
-    &LICM,
-    &ROTATE,
-    &SIMPLIFY,
-    &UNROLL_FULLY,
-    &SIMPLIFY,
-    &CHECKS,
-    &SIMPLIFY,
-    &FORWARD,
-    &SIDE_EXIT,
-    &LICM,
-    &PROMOTE,
+    &CLEANUP, // What is hoisted from a header is not copied by rotation.
+    &LICM, &ROTATE, &SIMPLIFY,
+];
+
+/// Each round takes the innermost level of a nest.
+const FLATTEN: &[&Pass] = &[&UNROLL_FULLY, &SIMPLIFY, &CHECKS, &SIMPLIFY];
+
+const HOIST: &[&Pass] = &[
+    // An array in a slot may now have constant indices.
+    &SLOTS, &FORWARD, &SIDE_EXIT, &LICM, &PROMOTE,
 ];
 
 /// Each of the transforms that copy a loop gives hoisting and promotion more to do, and they
@@ -164,7 +157,13 @@ pub struct Pipeline {
 
 impl Default for Pipeline {
     fn default() -> Self {
-        let stages = [(PREPARE, 1), (RESTRUCTURE, 4), (FINISH, 1)];
+        let stages = [
+            (PREPARE, 1),
+            (FLATTEN, 3),
+            (HOIST, 1),
+            (RESTRUCTURE, 4),
+            (FINISH, 1),
+        ];
         let stages = stages.map(|(passes, max_rounds)| Stage {
             passes: passes.to_vec(),
             max_rounds,

@@ -14,6 +14,7 @@
 //! promoted slot keeps its number but shrinks to nothing. Promoting one slot can free another
 //! whose address it held, so the pass repeats.
 
+mod copies;
 mod pieces;
 mod repack;
 mod survey;
@@ -52,12 +53,14 @@ pub(crate) fn run(cx: &mut Context) {
         if survey.expand_memory_calls(cx) {
             survey = Survey::of(cx);
         }
+        let fields = copies::fields(cx.func(), &survey);
         let mut promoted = EntitySet::new();
         for (slot, usage) in survey.slots.iter().filter(|(_, usage)| usage.is_used()) {
             let first = usage.accesses.first().map(|first| first.access.inst);
+            let sites = usage.accesses.iter().chain(fields[slot].values());
             let pieces = usage
                 .verdict()
-                .and_then(|()| pieces::cut(&usage.accesses))
+                .and_then(|()| pieces::cut(&sites.copied().collect::<Vec<_>>()))
                 .and_then(|pieces| {
                     let affordable = visits_left > 0 && pieces.len() <= pieces_left;
                     affordable.then_some(pieces).ok_or(Reason::Budget.into())
