@@ -142,10 +142,10 @@ fn plan(cx: &mut Context, body: &Body, has_guard: bool) -> Option<Plan> {
         Plan::TwoWay(group) => (group.iter().map(|site| site.0.gain).sum(), size),
         Plan::Table(table, arms) => (table.gain * arms.len(), size * arms.len()),
     };
-    let best = plans
-        .into_iter()
-        .rev()
-        .max_by_key(|plan| gain_and_cost(plan).0)?;
+    let best = plans.into_iter().rev().max_by_key(|plan| {
+        let (gain, cost) = gain_and_cost(plan);
+        (gain * SIZE_PER_GAIN >= cost && cx.can_grow(cost), gain)
+    })?;
     let reason = match gain_and_cost(&best) {
         (0, _) => Reason::Cold,
         (gain, cost) if gain * SIZE_PER_GAIN < cost => Reason::Unprofitable,
@@ -178,7 +178,9 @@ fn invariant_use(
 ) -> Option<Use> {
     let func = cx.func();
     let weight = match ir::opcode(func, inst) {
-        Opcode::Brif | Opcode::BrTable => 2,
+        // A table takes a clamp, a load and an indirect jump.
+        Opcode::BrTable => 8,
+        Opcode::Brif => 2,
         Opcode::Trapz | Opcode::Trapnz => 1,
         // What a branch has shown must not simplify the inputs of a Spectre guard, even of one
         // after the loop.

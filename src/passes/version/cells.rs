@@ -165,7 +165,10 @@ impl Search<'_> {
         let mut renamed = Vec::new();
         let mut firsts = FxHashMap::default();
         let mut sites = Vec::new();
-        for inst in body.insts(cx.func()).collect::<Vec<_>>() {
+        // What has run comes first, so that its twins in other arms can take its results.
+        let mut insts: Vec<_> = body.insts(cx.func()).collect();
+        insts.sort_by_key(|&inst| !self.has_run(cx, inst));
+        for inst in insts {
             if cells.invariance.visit(cx.func(), body, inst) {
                 continue;
             }

@@ -16,7 +16,7 @@
 //! index wraps. Then every store of every trip, the first included, stays in the range that the
 //! test computed, and so misses the cells. The test also checks that no index wraps.
 //!
-//! Where a base is loaded only on the trips that store, the "first" trip is the first such one.
+//! Where a base or a bound is loaded only in one arm, the "first" trip is the first to take it.
 //!
 //! Cells that the loop stores to, or reads only on some paths, are marked with what the test has
 //! shown, for promotion and LICM to use.

@@ -4,10 +4,11 @@ use super::cells::{self, Cells};
 use super::checks::{self, Check, guarded_exit};
 use crate::context::Context;
 use crate::ir::{self, Effect};
-use crate::loops::{Body, Counter, Evolution, Induction};
+use crate::loops::{Body, Counter, Evolution, Induction, Invariance};
 use crate::remark::{Reason, Refusal};
 use cranelift_codegen::ir::{Block, Value};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 /// The largest loop that is versioned, which bounds the quadratic parts of the search.
 pub(super) const MAX_SIZE: usize = 600;
@@ -26,6 +27,9 @@ const CHECK_GAIN: usize = 2;
 
 /// About how many instructions one comparison of the test takes.
 const TEST_COST: usize = 4;
+
+/// How many arms of one loop are tried as the way for the trip ahead of the test.
+const MAX_ARMS: usize = 3;
 
 /// How often one loop is peeled or versioned.
 const MAX_PEELS: u8 = 3;
@@ -61,20 +65,36 @@ pub(super) fn make(cx: &mut Context, body: &Body) -> Result<Plan, Option<Refusal
         Ok(plan) => plan.cells.unbounded.is_some(),
         Err(refusal) => refusal.is_some_and(|refusal| refusal.reason == Reason::Unbounded),
     };
-    // The base of a conditional store may be loaded only on the trips that store.
-    let stores = |&&block: &&Block| {
-        let mut insts = cx.func().layout.block_insts(block);
+    // Waiting for an arm that may never run risks what the plain plan gains.
+    let plain_gain = plain.as_ref().map_or(0, |plain| plain.gain);
+    let needed = if is_stuck { plain_gain } else { 2 * plain_gain };
+    let plans = arms(cx, body, is_stuck).into_iter();
+    let plans = plans.filter_map(|via| make_via(cx, body, size, via).ok());
+    let best = plans
+        .filter(|plan| plan.gain > needed)
+        .reduce(|a, b| if b.gain > a.gain { b } else { a });
+    best.map_or(plain, Ok)
+}
+
+/// Blocks off the spine that load a base or a bound of their own, as a store or a check may need.
+fn arms(cx: &Context, body: &Body, is_stuck: bool) -> SmallVec<[Block; MAX_ARMS]> {
+    let (func, mut invariance, rare) = (cx.func(), None, body.rare_blocks(cx));
+    let is_candidate = |&block: &Block| {
+        let mut accesses = (func.layout.block_insts(block)).filter_map(|inst| cx.access(inst));
         !body.is_on_spine(block)
             && !cx.is_cold(block)
-            && insts.any(|inst| matches!(cx.effect(inst), Effect::Store(_)))
+            && accesses.any(|access| match access.is_store {
+                true => is_stuck,
+                false => {
+                    let invariance = invariance.get_or_insert_with(|| Invariance::of(func, body));
+                    !rare.contains(&block)
+                        && !access.is_constant()
+                        && invariance.contains(func, body, access.pointer)
+                }
+            })
     };
-    match body.blocks.iter().rfind(stores).filter(|_| is_stuck) {
-        Some(&via) => match make_via(cx, body, size, via) {
-            Ok(plan) if plan.gain > plain.as_ref().map_or(0, |plain| plain.gain) => Ok(plan),
-            _ => plain,
-        },
-        None => plain,
-    }
+    let blocks = body.blocks.iter().rev().copied();
+    blocks.filter(is_candidate).take(MAX_ARMS).collect()
 }
 
 fn make_via(
