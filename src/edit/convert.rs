@@ -96,6 +96,17 @@ pub(crate) fn widen(at: &mut FuncCursor, load: &Access, whole: Value, offset: u3
     }
 }
 
+/// The integer `whole` once `store` has written to it, `offset` bytes in.
+pub(crate) fn overlay(at: &mut FuncCursor, whole: Value, store: &Access, offset: u32) -> Value {
+    let (ty, bytes) = (at.func.dfg.value_type(whole), narrow(at, store));
+    let (bits, shift) = (to_bits(at, bytes), i64::from(offset) * 8);
+    let hole = ir::zero_extend(-1, at.func.dfg.value_type(bits)) << shift;
+    let (mask, shift) = (integer(at, ty, !hole as i64), integer(at, I64, shift));
+    let (rest, wide) = (at.ins().band(whole, mask), at.ins().uextend(ty, bits));
+    let part = at.ins().ishl(wide, shift);
+    at.ins().bor(rest, part)
+}
+
 fn reinterpret(at: &mut FuncCursor, value: Value, ty: Type) -> Value {
     if at.func.dfg.value_type(value) == ty {
         return value;

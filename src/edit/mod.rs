@@ -27,7 +27,7 @@ mod variable;
 
 pub(crate) use arithmetic::{add_constant, extend, wrap};
 pub(crate) use convert::{
-    can_extract, from_bits, has_zero, integer, narrow, repeat_byte, to_bits, widen, zero,
+    can_extract, from_bits, has_zero, integer, narrow, overlay, repeat_byte, to_bits, widen, zero,
 };
 pub use copy::BlockCopy;
 pub use variable::Variable;

@@ -3,43 +3,14 @@
 //! Asking it about a location costs about the same however many unrelated accesses the loop has,
 //! so size alone costs no precision.
 
-use super::{Body, Invariance};
+use super::Body;
 use crate::alias::{Location, LocationSet, Object};
 use crate::context::Context;
 use crate::ir::{self, Access, Effect, Effects};
 use cranelift_codegen::ir::{Block, Inst};
-use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 /// A query gives up, and blames the next call, after ruling out this many.
 const MAX_CALLS_CHECKED: usize = 256;
-
-/// The accesses of a loop to the same bytes, at an invariant address.
-pub struct Cell {
-    /// The bytes.
-    pub location: Location,
-    /// The accesses, in reverse postorder.
-    pub accesses: Vec<Access>,
-    /// Their instructions, sorted.
-    insts: SmallVec<[Inst; 4]>,
-}
-
-impl Cell {
-    /// Whether `inst` is one of the accesses.
-    pub fn has(&self, inst: Inst) -> bool {
-        self.insts.binary_search(&inst).is_ok()
-    }
-
-    /// The accesses that write.
-    pub fn stores(&self) -> impl Iterator<Item = &Access> {
-        self.accesses.iter().filter(|access| access.is_store)
-    }
-
-    /// The accesses that read.
-    pub fn loads(&self) -> impl Iterator<Item = &Access> {
-        self.accesses.iter().filter(|access| !access.is_store)
-    }
-}
 
 /// The loads, stores, calls and barriers of a loop.
 pub struct LoopMemory {
@@ -184,37 +155,6 @@ impl LoopMemory {
             .take(MAX_CALLS_CHECKED)
             .find(|&&call| touches(cx, call));
         found.or(calls.get(MAX_CALLS_CHECKED)).copied()
-    }
-
-    /// The cells that the loop stores to, in the order of their first accesses.
-    pub fn stored_cells(&self, cx: &Context, body: &Body, invariance: &Invariance) -> Vec<Cell> {
-        let mut cells = Vec::<Cell>::new();
-        let mut known = FxHashMap::default();
-        for &(access, location) in &self.accesses {
-            if invariance.contains(cx.func(), body, access.pointer) {
-                let key = (location.address, location.size, location.region);
-                let index = *known.entry(key).or_insert_with(|| {
-                    let location = Location {
-                        readonly: false,
-                        ..location
-                    };
-                    cells.push(Cell {
-                        location,
-                        accesses: Vec::new(),
-                        insts: SmallVec::new(),
-                    });
-                    cells.len() - 1
-                });
-                cells[index].accesses.push(access);
-            }
-        }
-        cells.retain(|cell| cell.stores().next().is_some());
-        for cell in &mut cells {
-            cell.insts
-                .extend(cell.accesses.iter().map(|access| access.inst));
-            cell.insts.sort_unstable();
-        }
-        cells
     }
 
     /// Something in the loop that may trap with no edge on which memory could first be put right.

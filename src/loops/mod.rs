@@ -2,6 +2,7 @@
 
 mod addressable;
 mod body;
+mod cell;
 mod first_trip;
 mod induction;
 mod invariance;
@@ -13,8 +14,9 @@ mod restructure;
 pub use addressable::Addressable;
 pub(crate) use addressable::is_in_slot;
 pub use body::{Body, LoopEntry, MAX_HEIGHT};
+pub use cell::Cell;
 pub use first_trip::FirstTrip;
 pub use induction::{Counter, Evolution, Induction, Step};
 pub use invariance::Invariance;
-pub use memory::{Cell, LoopMemory};
+pub use memory::LoopMemory;
 pub use pressure::Pressure;

@@ -160,7 +160,7 @@ fn add_cell_gains(
     let is_fresh = cx.tables.block_marks[body.header].peels == 0;
     let mut can_sink = None;
     for cell in memory.stored_cells(cx, body, invariance) {
-        let first = cell.accesses[0];
+        let first = *cell.model();
         let block = ir::block_of(cx.func(), first.inst);
         if cx.is_cold(block)
             || !cell.accesses.iter().all(|access| cx.can_replace(access))
@@ -170,7 +170,7 @@ fn add_cell_gains(
         {
             continue;
         }
-        let gain = if !first.is_store {
+        let gain = if !first.is_store || cell.whole().is_some() && cell.loads().next().is_some() {
             CHAIN_GAIN
         } else {
             let sinks = is_fresh

@@ -20,6 +20,8 @@
 //! - **Flagged.** As full, where an exit may come before any store. The write-back is conditional,
 //!   so that a path that wrote nothing still writes nothing.
 //!
+//! A word that is also stored to in part is written through, and each part is put into the register.
+//!
 //! Cells are taken in the order of their first accesses. Promoting one can leave the address of
 //! another invariant, so the pipeline repeats the pass.
 
@@ -95,23 +97,46 @@ fn promote(cx: &mut Context, body: &Body, promotion: &Promotion, exits: &[Edge])
 
     let mut loads = Vec::new();
     let mut latest = None;
-    for access in &cell.accesses {
+    let mut stand_ins = Vec::new();
+    for (access, &offset) in cell.accesses.iter().zip(&cell.offsets) {
         let block = ir::block_of(cx.func(), access.inst);
         if access.is_store {
-            let value = cx.insert(access.inst, |at| stored_value(at, access, *ty));
+            let value = if access.size() == ty.bytes() {
+                cx.insert(access.inst, |at| stored_value(at, access, *ty))
+            } else {
+                // The content on entry to a block cannot be read until all stores are known.
+                let rest = match latest {
+                    Some((home, value)) if home == block => value,
+                    _ => {
+                        stand_ins.push((block, cx.insert(access.inst, |at| edit::zero(at, *ty))));
+                        stand_ins[stand_ins.len() - 1].1
+                    }
+                };
+                cx.insert(access.inst, |at| edit::overlay(at, rest, access, offset))
+            };
             latest = Some((block, value));
             content.define(block, value);
             if *stores == Stores::SinkBehindFlag {
                 written.define(block, cx.insert(access.inst, |at| edit::integer(at, I8, 1)));
             }
         } else {
-            loads.push((access, block, latest.filter(|store| store.0 == block)));
+            loads.push((
+                access,
+                offset,
+                block,
+                latest.filter(|store| store.0 == block),
+            ));
         }
     }
-    for (load, block, store) in loads {
+    for (load, offset, block, store) in loads {
         let whole = store.map_or_else(|| content.at_start(cx, block), |store| store.1);
-        let value = cx.insert(load.inst, |at| edit::widen(at, load, whole, 0));
+        let value = cx.insert(load.inst, |at| edit::widen(at, load, whole, offset));
         cx.replace_inst(load.inst, &[value]);
+    }
+    for (block, stand_in) in stand_ins {
+        let value = content.at_start(cx, block);
+        let inst = ir::defining_inst(cx.func(), stand_in).expect("it is a constant");
+        cx.replace_inst(inst, &[value]);
     }
     if *stores == Stores::Keep {
         return;

@@ -28,7 +28,7 @@ pub(super) enum Initial {
     Unused,
     /// What this store, ahead of the loop, wrote.
     Stored(Access),
-    /// What a copy of this load, with these flags, reads in the preheader.
+    /// What a load of this access's bytes, with these flags, reads in the preheader.
     Loaded(Access, MemFlagsData),
 }
 
@@ -167,8 +167,8 @@ impl Planner<'_> {
         cx: &mut Context,
         cell: &Cell,
     ) -> Result<(Type, Initial, Exposure), Refusal> {
-        let first = cell.accesses[0];
-        let ty = cell.loads().next().unwrap_or(&first).ty;
+        let first = *cell.model();
+        let ty = cell.whole().or(cell.loads().next()).unwrap_or(&first).ty;
         if let Some(poll) = cell.accesses.iter().find(|access| cx.is_poll(access.inst)) {
             return Err(Reason::Poll.because_of(poll.inst));
         }
@@ -198,7 +198,9 @@ impl Planner<'_> {
         }
 
         let body = self.body;
-        let exposure = self.outline(cx).exposure(cx, body, cell);
+        let mut exposure = self.outline(cx).exposure(cx, body, cell);
+        // A store to a part leaves the rest as it was.
+        exposure.load = cell.whole().copied().or(exposure.load);
         let initial = match (self.earlier_store(cx, &cell.location, ty), exposure.load) {
             (Some(store), _) => Initial::Stored(store),
             (None, None) => Initial::Unused,
@@ -216,7 +218,7 @@ impl Planner<'_> {
         cell: &Cell,
         load: &Access,
     ) -> Result<MemFlagsData, Refusal> {
-        let admitted = match load.inst == cell.accesses[0].inst {
+        let admitted = match load.inst == cell.accesses[0].inst && !load.is_store {
             true => self.first_trip.admits(cx, self.body, load.inst),
             false => Err(Reason::Unsafe.into()),
         };
@@ -227,7 +229,9 @@ impl Planner<'_> {
         };
         match admitted {
             Ok(()) => Ok(load.flags),
-            Err(_) if load.is_speculatable() && cx.may_speculate() => Ok(load.flags),
+            Err(_) if !load.is_store && load.is_speculatable() && cx.may_speculate() => {
+                Ok(load.flags)
+            }
             Err(_) if !cx.may_speculate() => Err(Reason::NoSpeculation.into()),
             Err(_) if self.addressable(cx).can_read(cx, &cell.location) => {
                 Ok(load.speculative_flags())
@@ -246,6 +250,9 @@ impl Planner<'_> {
             ..
         } = promotion;
         let store = cell.stores().next().expect("the cell is stored to");
+        if let Some(whole) = cell.whole() {
+            return Err(Reason::Shape.because_of(whole.inst));
+        }
         if let Some(reader) = memory.reader(cx, store.inst, &cell.location, |inst| cell.has(inst)) {
             return Err(Reason::Read.because_of(reader));
         }
