@@ -2,7 +2,8 @@
 //!
 //! `cargo bench --bench scale -- [SHAPE]...`
 //!
-//! Time is the least CPU time of a few runs. Memory is the most that a run adds to the heap.
+//! Time is the least CPU time of a few runs. Memory is the most that a run adds to the heap. Triage
+//! passes over some shapes, so all but the last two columns are for the exhaustive pipeline.
 
 use clif_opt::testing::shapes::Shape;
 use clif_opt::testing::target::x86_64;
@@ -60,11 +61,12 @@ struct Cost {
     megabytes: f64,
 }
 
-fn measure(func: &Function) -> Cost {
-    let isa = x86_64();
+fn measure(func: &Function, pipeline: &str) -> Cost {
+    let (isa, mut options) = (x86_64(), Options::default());
+    options.pipeline = pipeline.parse().expect("it names a pipeline");
     let (mut least, mut total) = (Duration::MAX, Duration::ZERO);
     loop {
-        let (mut func, mut optimizer) = (func.clone(), Optimizer::new(Options::default()));
+        let (mut func, mut optimizer) = (func.clone(), Optimizer::new(options.clone()));
         let before = LIVE_BYTES.load(Relaxed);
         PEAK_BYTES.store(before, Relaxed);
         let clock = ThreadTime::now();
@@ -88,13 +90,15 @@ fn main() {
         .collect();
     let is_wanted = |shape: &&Shape| names.is_empty() || names.iter().any(|n| n == shape.name);
     println!(
-        "| Shape | Time at 10,000 | At 100,000 | Ratio | Memory at 10,000 | At 100,000 | Ratio |\n\
-         |---|--:|--:|--:|--:|--:|--:|"
+        "| Shape | Time at 10,000 | At 100,000 | Ratio | Memory at 10,000 | At 100,000 | Ratio \
+         | With triage, at 100,000 | Ratio |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
     for shape in Shape::ALL.iter().filter(is_wanted) {
-        let [small, large] = SIZES.map(|size| measure(&shape.with_size(size)));
+        let funcs = SIZES.map(|size| shape.with_size(size));
+        let [[small, large], triaged] = ["exhaustive", "default"]
+            .map(|pipeline| funcs.each_ref().map(|func| measure(func, pipeline)));
         println!(
-            "| {} | {:.1?} | {:.1?} | {:.1} | {:.1} MB | {:.1} MB | {:.1} |",
+            "| {} | {:.1?} | {:.1?} | {:.1} | {:.1} MB | {:.1} MB | {:.1} | {:.1?} | {:.1} |",
             shape.name,
             small.time,
             large.time,
@@ -102,6 +106,8 @@ fn main() {
             small.megabytes,
             large.megabytes,
             large.megabytes / small.megabytes,
+            triaged[1].time,
+            triaged[1].time.div_duration_f64(triaged[0].time),
         );
     }
 }

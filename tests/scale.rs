@@ -11,8 +11,9 @@ use clif_opt::{Growth, Optimizer, Options, Reason, Transform, ir};
 use cranelift_codegen::ir::Function;
 
 /// Optimises on a small stack, and gives the transforms that were applied.
-fn optimize(func: &mut Function, growth: Growth) -> Vec<Transform> {
+fn optimize(func: &mut Function, pipeline: &str, growth: Growth) -> Vec<Transform> {
     let mut options = Options::default();
+    options.pipeline = pipeline.parse().unwrap();
     (options.remarks, options.growth) = (true, growth);
     let mut optimizer = Optimizer::new(options);
     shapes::on_small_stack(|| optimizer.run(func, &*x86_64()).map(drop).unwrap());
@@ -31,8 +32,8 @@ fn assert_within_budget(mut func: Function) -> Vec<Transform> {
         instructions: 0,
         percent: 0,
     };
-    optimize(&mut uncopied, nothing);
-    let transforms = optimize(&mut func, growth);
+    optimize(&mut uncopied, "exhaustive", nothing);
+    let transforms = optimize(&mut func, "exhaustive", growth);
     let added = shapes::size(&func).saturating_sub(shapes::size(&uncopied));
     assert!(
         added <= 2 * budget,
@@ -52,7 +53,7 @@ fn every_shape_stays_within_the_stack_and_the_budget() {
 #[test]
 fn every_shape_keeps_its_behaviour() {
     let mut options = Options::default();
-    options.verify = true;
+    (options.verify, options.pipeline) = (true, "exhaustive".parse().unwrap());
     let effort = Effort {
         attempts: 0,
         fuel: 100_000,
@@ -74,7 +75,7 @@ fn up_to_twenty_invariant_conditions_stay_within_the_budget() {
 #[test]
 fn five_thousand_loops_in_a_row_are_all_optimised() {
     let mut func = shapes::LOOPS_IN_A_ROW.with_pieces(5000);
-    let transforms = optimize(&mut func, Growth::default());
+    let transforms = optimize(&mut func, "default", Growth::default());
     let hoists = transforms.iter().filter(|&&t| t == Transform::HoistCheck);
     assert!(hoists.count() >= 5000);
 }
@@ -82,7 +83,7 @@ fn five_thousand_loops_in_a_row_are_all_optimised() {
 #[test]
 fn a_load_is_hoisted_past_five_thousand_unrelated_stores() {
     let mut func = shapes::UNRELATED_STORES.with_pieces(5000);
-    optimize(&mut func, Growth::default());
+    optimize(&mut func, "default", Growth::default());
     Optimizer::new(Options::default()).analyze(&func, &*x86_64(), |cx| {
         let (structure, blocks) = (cx.structure(), cx.graph().rpo());
         let accesses = ir::insts_of(cx.func(), &blocks).filter_map(|inst| cx.access(inst));
@@ -116,7 +117,7 @@ fn long_loop(pointer: &str) -> Function {
 
 #[test]
 fn triage_keeps_a_large_loop_with_a_load_to_hoist() {
-    let transforms = optimize(&mut long_loop("v0"), Growth::default());
+    let transforms = optimize(&mut long_loop("v0"), "default", Growth::default());
     assert!(transforms.contains(&Transform::HoistLoad));
 }
 
@@ -137,7 +138,7 @@ fn triage_keeps_a_large_loop_with_several_loads_that_a_store_may_hit() {
 fn triage_leaves_a_large_loop_that_looks_optimised_untouched() {
     let mut func = long_loop("v1");
     let before = func.clone();
-    assert_eq!(optimize(&mut func, Growth::default()), []);
+    assert_eq!(optimize(&mut func, "default", Growth::default()), []);
     assert!(func == before);
 }
 

@@ -189,7 +189,12 @@ fn may_write_back(cx: &mut Context, store: &Access) -> bool {
     let numbering = &cx.tables.aliases.numbering;
     let leaves = SmallVec::<[Value; 4]>::from_slice(numbering.leaves(number.base));
     let may_fold = match leaves.len() {
-        1 => number.offset == 0,
+        1 => {
+            number.offset == 0
+                || numbering
+                    .terms(number.base)
+                    .any(|term| !matches!(term.0, Atom::Leaf(_)))
+        }
         _ => may_lose_an_operand(numbering, number.base),
     };
     may_fold

@@ -24,6 +24,8 @@ pub(super) struct Session<'a> {
     /// Whether the function has polls, once they have been looked for.
     has_polls: Option<bool>,
     has_loops: bool,
+    /// Whether splitting paths could fold a Spectre guard, once that has been asked.
+    guards_a_flag: Option<bool>,
     /// Whether triage has found nothing to do, so that the function stays exactly as it is.
     is_passed_over: bool,
     /// Each pass that has run, and how many transforms it has seen the outcome of.
@@ -69,6 +71,7 @@ impl<'a> Session<'a> {
             report,
             has_polls: None,
             has_loops: false,
+            guards_a_flag: None,
             is_passed_over: false,
             seen: SmallVec::new(),
         }))
@@ -119,9 +122,8 @@ impl<'a> Session<'a> {
         if pass.scope == Scope::Loops && !self.has_loops
             || is_economical && pass.scope == Scope::Leftovers && before == 0
             || is_economical && last.is_some_and(|last| self.seen[last].1 == before)
-            || !self.cx.guards.is_empty()
-                && pass.splits_paths()
-                && spectre::tests_a_flag(&mut self.cx)
+            || pass.splits_paths()
+                && *(self.guards_a_flag).get_or_insert_with(|| spectre::tests_a_flag(&mut self.cx))
         {
             return Ok(());
         }

@@ -2,28 +2,31 @@
 
 use super::Facts;
 use super::steady::Status;
-use crate::alias::region_id;
+use crate::alias::{Object, region_id};
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
-use crate::ir::{self, Access, Effect, Effects, Linear, Numbering};
+use crate::ir::{self, Access, Base, Effect, Effects, Linear, Numbering};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
-/// Enough stores to one address to find a recurrence, and a bound on the work per load.
-const MAX_STORES_PER_ADDRESS: usize = 16;
-
-/// An address of more parts than this is not trusted to be a store's.
-const MAX_ADDRESS_PARTS: usize = 48;
-
-const MAX_STORE_SIZE: i64 = 16;
-
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {
     Loop(Loop),
     Tangle(&'a EntitySet<Block>),
+}
+
+/// What hangs on a condition, which settles when its steady parts are polls.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Decides {
+    /// A call, or the value of a poll: always.
+    Response,
+    /// In a loop with no count, or if they are only compared with constants.
+    Exit,
+    /// Whether a check runs: in a loop with no count.
+    Check,
 }
 
 pub(super) struct Cycle<'a> {
@@ -37,6 +40,10 @@ pub(super) struct Cycle<'a> {
     pub latches: SmallVec<[Block; 2]>,
     /// The stores to each address.
     pub stored: BTreeMap<Linear, SmallVec<[Inst; 4]>>,
+    /// The values stored to each slot, by the base of their addresses, that have yet to be watched.
+    pub in_slots: FxHashMap<Object, FxHashMap<Base, Vec<Value>>>,
+    /// The conditions that have been taken apart, each with what it decides.
+    pub parted: FxHashSet<(Value, Decides)>,
     pub statuses: FxHashMap<Value, Status>,
     /// The values whose sources are polls.
     pub watched: Vec<Value>,
@@ -61,6 +68,8 @@ impl<'a> Cycle<'a> {
             numbering,
             latches: SmallVec::new(),
             stored: BTreeMap::new(),
+            in_slots: FxHashMap::default(),
+            parted: FxHashSet::default(),
             statuses: FxHashMap::default(),
             watched: Vec::new(),
         };
@@ -101,11 +110,7 @@ impl<'a> Cycle<'a> {
         {
             let effect = self.cx.effect(inst);
             if let Effect::Store(store) = effect {
-                let address = self.numbering.address(self.func, &store);
-                let stores = self.stored.entry(address).or_default();
-                if stores.len() < MAX_STORES_PER_ADDRESS {
-                    stores.push(inst);
-                }
+                self.record(&store);
             } else if self.may_poll(inst) {
                 has_candidates = true;
                 let results = self.func.dfg.inst_results(inst);
@@ -121,12 +126,16 @@ impl<'a> Cycle<'a> {
         }
     }
 
+    pub(super) fn object(&self, access: &Access) -> Object {
+        self.cx.tables.aliases.object(self.func, access.pointer)
+    }
+
     fn may_poll(&self, inst: Inst) -> bool {
         let aliases = &self.cx.tables.aliases;
         match self.cx.effect(inst) {
             Effect::Load(load) => {
                 !load.flags.readonly()
-                    && !aliases.is_private(aliases.object(self.func, load.pointer))
+                    && !aliases.is_private(self.object(&load))
                     && !self
                         .cx
                         .promises()
@@ -136,67 +145,6 @@ impl<'a> Cycle<'a> {
             effect @ Effect::Call(callee) => callee.inferred && effect.reads(),
             _ => false,
         }
-    }
-
-    /// The stores of the cycle that probably write bytes of `load`.
-    pub(super) fn stores_near(&mut self, load: &Access) -> SmallVec<[Access; 2]> {
-        if self.stored.is_empty() {
-            return SmallVec::new();
-        }
-        let Linear { base, offset } = self.numbering.address(self.func, load);
-        let [first, last] = [1 - MAX_STORE_SIZE, i64::from(load.size()) - 1].map(|by| Linear {
-            base,
-            offset: offset.saturating_add(by),
-        });
-        let stores = self
-            .stored
-            .range(first..=last)
-            .flat_map(|(address, stores)| {
-                let stores = stores
-                    .iter()
-                    .filter_map(|&store| Access::of(self.func, store));
-                stores.filter(move |store| offset - address.offset < store.size().into())
-            });
-        stores.collect()
-    }
-
-    /// Whether `store` has the address of `load` by more than a guess: the cycle does not assign to
-    /// the memory that either pointer came from.
-    pub(super) fn surely_hits(&mut self, store: &Access, load: &Access) -> bool {
-        if self.numbering.address(self.func, store) != self.numbering.address(self.func, load) {
-            return false;
-        }
-        let mut work = SmallVec::<[Value; 8]>::from_slice(&[store.pointer, load.pointer]);
-        for _ in 0..MAX_ADDRESS_PARTS {
-            let Some(value) = work.pop().filter(|_| store.pointer != load.pointer) else {
-                return true;
-            };
-            if let Some(source) = self.load_of(value)
-                && !self.stores_near(&source).is_empty()
-            {
-                return false;
-            }
-            work.extend(
-                self.operands(value)
-                    .into_iter()
-                    .filter(|&it| self.defines(it)),
-            );
-        }
-        false
-    }
-
-    /// Whether every trip that runs the load `inst` has first stored its bytes, as it does to a
-    /// local variable in memory. Such a load only passes on what a poll has read.
-    fn reads_own_store(&mut self, inst: Inst) -> bool {
-        let (Some(load), Scope::Loop(_)) = (self.cx.access(inst), self.scope) else {
-            return false;
-        };
-        let (dominators, layout) = (&self.structure.dominators, &self.func.layout);
-        self.stores_near(&load).iter().any(|store| {
-            store.size() >= load.size()
-                && dominators.dominates(store.inst, inst, layout)
-                && self.surely_hits(store, &load)
-        })
     }
 
     fn watch_conditions(&mut self) {
@@ -228,7 +176,7 @@ impl<'a> Cycle<'a> {
                         && args.iter().all(|&arg| self.is_steady(arg));
                     if only_tests || !*is_counted.get_or_insert_with(|| self.is_counted()) {
                         for arg in args {
-                            let parts = self.steady_parts(arg);
+                            let parts = self.steady_parts(arg, Decides::Response);
                             self.watched.extend(parts);
                         }
                     }
@@ -240,16 +188,22 @@ impl<'a> Cycle<'a> {
                 .func
                 .dfg
                 .resolve_aliases(self.func.dfg.inst_args(inst)[0]);
-            if self.latches.is_empty() {
-                self.watched.push(condition);
-            } else if decides_call || decides_exit || traps.contains(&block()) {
-                for part in self.steady_parts(condition) {
-                    if decides_call
-                        || decides_exit && self.is_only_compared_with_constant(part)
-                        || !*is_counted.get_or_insert_with(|| self.is_counted())
-                    {
-                        self.watched.push(part);
-                    }
+            let decides = match (decides_call, decides_exit) {
+                _ if self.latches.is_empty() => {
+                    self.watched.push(condition);
+                    continue;
+                }
+                (true, _) => Decides::Response,
+                (_, true) => Decides::Exit,
+                _ if traps.contains(&block()) => Decides::Check,
+                _ => continue,
+            };
+            for part in self.steady_parts(condition, decides) {
+                if decides == Decides::Response
+                    || decides == Decides::Exit && self.is_only_compared_with_constant(part)
+                    || !*is_counted.get_or_insert_with(|| self.is_counted())
+                {
+                    self.watched.push(part);
                 }
             }
         }
@@ -300,6 +254,7 @@ impl<'a> Cycle<'a> {
             polls.extend(inst.filter(|&inst| self.may_poll(inst) && !self.reads_own_store(inst)));
             let assignments = self.assignments(value, false);
             self.watched.extend(self.operands(value));
+            self.watch_indexed_stores(value);
             self.watched.extend(assignments.iter().map(|pair| pair.1));
 
             // Which assignment comes last depends on the branches that lead to them.
@@ -324,7 +279,7 @@ impl<'a> Cycle<'a> {
             ir::opcode(self.func, branch),
             Opcode::Brif | Opcode::BrTable
         ) {
-            let parts = self.steady_parts(ir::arguments(self.func, branch)[0]);
+            let parts = self.steady_parts(ir::arguments(self.func, branch)[0], Decides::Response);
             self.watched.extend(parts);
         }
     }

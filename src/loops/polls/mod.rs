@@ -21,6 +21,7 @@
 
 mod cycle;
 mod steady;
+mod stores;
 
 use super::MAX_HEIGHT;
 use crate::cfg::{Loop, Structure};

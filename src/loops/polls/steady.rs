@@ -1,9 +1,8 @@
 //! Which values of a cycle are steady, and whether a counter bounds it.
 
-use super::cycle::{Cycle, Scope};
+use super::cycle::{Cycle, Decides, Scope};
 use crate::ir::{self, Access, Comparison, Effects};
 use cranelift_codegen::ir::{Block, Opcode, Value, ValueDef};
-use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 type Values = SmallVec<[Value; 4]>;
@@ -21,16 +20,17 @@ pub(super) enum Status {
 
 impl Cycle<'_> {
     /// `condition` if it is steady, and otherwise the steady operands of its `band`s and `bor`s.
-    pub(super) fn steady_parts(&mut self, condition: Value) -> Values {
+    /// Those that an earlier condition of the same kind has given are left out.
+    pub(super) fn steady_parts(&mut self, condition: Value, decides: Decides) -> Values {
         let mut parts = Values::new();
-        let mut seen = FxHashSet::default();
         let mut work = Values::from_slice(&[condition]);
         while let Some(part) = work.pop() {
-            if self.is_steady(part) {
+            if !self.parted.insert((part, decides)) {
+                continue;
+            } else if self.is_steady(part) {
                 parts.extend(self.defines(part).then_some(part));
             } else {
-                let operands = self.flags_in(part);
-                work.extend(operands.into_iter().filter(|&operand| seen.insert(operand)));
+                work.extend(self.flags_in(part));
             }
         }
         parts

@@ -14,6 +14,9 @@ use std::collections::BTreeMap;
 /// How many copies in a row a field is passed along.
 const MAX_ROUNDS: usize = 4;
 
+/// A slot with this many fields inherits no more.
+const MAX_FIELDS: usize = 128;
+
 /// One access for each start, size and class of register.
 type Fields = BTreeMap<(u32, u32, bool), SlotAccess>;
 
@@ -48,7 +51,8 @@ pub(super) fn fields(func: &Function, survey: &Survey) -> SecondaryMap<StackSlot
             let moved = within
                 .map(|(_, &field)| field)
                 .filter(|it| it.end() <= whole.end());
-            for mut field in moved.collect::<Vec<_>>() {
+            let room = MAX_FIELDS.saturating_sub(fields[target].len());
+            for mut field in moved.take(room).collect::<Vec<_>>() {
                 field.start = field.start - whole.start + twin.start;
                 fields[target].entry(key(&field)).or_insert(field);
             }

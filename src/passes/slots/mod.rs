@@ -34,6 +34,9 @@ const MAX_ROUNDS: usize = 6;
 /// How many blocks SSA construction may visit for each instruction of the function.
 const VISITS_PER_INST: usize = 64;
 
+/// How many times the remaining visits one slot may take at worst.
+const OVERDRAFT: usize = 2;
+
 /// A block has room for 65,535 parameters, and each piece may take one.
 const MAX_PIECES: usize = 30_000;
 
@@ -62,7 +65,10 @@ pub(crate) fn run(cx: &mut Context) {
                 .verdict()
                 .and_then(|()| pieces::cut(&sites.copied().collect::<Vec<_>>()))
                 .and_then(|pieces| {
-                    let affordable = visits_left > 0 && pieces.len() <= pieces_left;
+                    // At worst each piece visits every block.
+                    let visits = pieces.len() * cx.func().dfg.num_blocks();
+                    let affordable =
+                        visits <= OVERDRAFT * visits_left && pieces.len() <= pieces_left;
                     affordable.then_some(pieces).ok_or(Reason::Budget.into())
                 });
             match pieces {

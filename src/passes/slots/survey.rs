@@ -168,12 +168,17 @@ impl Survey {
     /// Expands each copy and fill that alone keeps a slot in memory. Returns whether there was one.
     pub(super) fn expand_memory_calls(&mut self, cx: &mut Context) -> bool {
         let slots = &self.slots;
-        self.calls.retain(|call| {
-            call.places
-                .iter()
-                .flatten()
-                .any(|&(slot, _)| slots[slot].obstacle.is_none())
-        });
+        let is_free = |place: Option<Place>| place.is_some_and(|it| slots[it.0].obstacle.is_none());
+        // Once polls have been found, a new load of shared memory might be one that has no mark.
+        self.calls.retain(
+            |&Call {
+                 call,
+                 places: [destination, source],
+                 ..
+             }| {
+                is_free(source) || is_free(destination) && (call.fills || !cx.valid.polls)
+            },
+        );
         if self.calls.is_empty() {
             return false;
         }

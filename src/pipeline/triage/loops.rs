@@ -3,7 +3,7 @@
 use super::{explain_skip, repeats};
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
-use crate::ir::{self, Effect, Effects, Test};
+use crate::ir::{self, Access, Effect, Effects, Test};
 use crate::passes::merge_loads::Census;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -17,6 +17,9 @@ const KERNEL_SHARE: usize = 4;
 
 /// This many invariants on every trip are worth versioning for, whatever the loop stores to.
 const MANY_INVARIANTS: usize = 2;
+
+/// How many invariant accesses of one loop are compared with its stores.
+const MAX_INVARIANTS_TRIED: usize = 16;
 
 /// An innermost loop with no barrier on a hot path.
 #[derive(Clone, Default)]
@@ -117,19 +120,29 @@ impl Candidate {
         census.loads().any(|load| census.has_partner(cx, load))
     }
 
-    /// Whether every trip runs several invariant loads and checks, or one that no store accounts for.
+    /// Whether every trip runs several invariant loads and checks, or one that could be hoisted or
+    /// promoted as it stands.
     fn has_unhoisted(&self, cx: &mut Context, structure: &Structure) -> bool {
         let latch = *self.blocks.last().expect("a loop has a block");
         let mut constant = self.invariants.clone();
         constant.retain(|inst| structure.dominates(ir::block_of(cx.func(), *inst), latch));
         // With regions, the stores in the way have survived the front end's own alias analysis.
         constant.len() >= MANY_INVARIANTS && cx.func().dfg.alias_regions.len() == 0
-            || constant.iter().any(|&inst| {
-                let location = cx.access(inst).map(|access| cx.location(&access));
-                location.is_none_or(|location| {
-                    !(self.stores.iter()).any(|&store| cx.may_write(store, &location))
-                })
+            || constant.iter().take(MAX_INVARIANTS_TRIED).any(|&inst| {
+                let load = cx.access(inst);
+                load.is_none_or(|load| !self.may_hit(cx, &load))
             })
+    }
+
+    /// Whether some store may write the bytes of `load`, other than by having its address.
+    fn may_hit(&self, cx: &mut Context, load: &Access) -> bool {
+        let (location, address) = (cx.location(load), cx.address(load));
+        self.stores.iter().any(|&inst| {
+            cx.may_write(inst, &location)
+                && cx
+                    .access(inst)
+                    .is_some_and(|store| cx.address(&store) != address)
+        })
     }
 }
 

@@ -40,6 +40,7 @@ impl Shape {
         INVARIANT_EXITS,
         EXITS,
         DIAMONDS,
+        FLAGS,
         REGIONS,
         SLOTS,
         INTERPRETER,

@@ -199,6 +199,22 @@ block#1:
     ..ROW
 };
 
+/// Joins in a row, each of which tests a flag that one of its edges has decided.
+pub const FLAGS: Shape = Shape {
+    name: "flags",
+    piece: "
+block#0:
+    v#1 = uload32 notrap v0+$
+    v#2 = iconst.i64 0
+    brif v#1, block#1(v#2), block#1(v2)
+block#1(v#3: i64):
+    brif v#3, block#2, block^0
+block#2:
+    istore32 notrap v#3, v0+$
+    jump block^0",
+    ..ROW
+};
+
 /// One loop with a diamond and an alias region per piece, as Wasmtime has for globals.
 pub const REGIONS: Shape = Shape {
     name: "regions",
