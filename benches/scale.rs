@@ -2,7 +2,7 @@
 //!
 //! `cargo bench --bench scale -- [SHAPE]...`
 //!
-//! Time is the least CPU time of a few runs. Memory is the most that a run adds to the heap. Triage
+//! Time is the least CPU time of five runs. Memory is the most that a run adds to the heap. Triage
 //! passes over some shapes, so all but the last two columns are for the exhaustive pipeline.
 
 use clif_opt::testing::shapes::Shape;
@@ -18,8 +18,8 @@ use std::time::Duration;
 
 const SIZES: [usize; 2] = [10_000, 100_000];
 
-/// A size is run again until it has had this much time.
-const TIME_PER_SIZE: Duration = Duration::from_millis(400);
+/// The sizes take turns, so that a busy spell of the machine hits both.
+const ROUNDS: usize = 5;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -56,6 +56,7 @@ unsafe impl GlobalAlloc for Metered {
     }
 }
 
+#[derive(Clone, Copy)]
 struct Cost {
     time: Duration,
     megabytes: f64,
@@ -64,22 +65,25 @@ struct Cost {
 fn measure(func: &Function, pipeline: &str) -> Cost {
     let (isa, mut options) = (x86_64(), Options::default());
     options.pipeline = pipeline.parse().expect("it names a pipeline");
-    let (mut least, mut total) = (Duration::MAX, Duration::ZERO);
-    loop {
-        let (mut func, mut optimizer) = (func.clone(), Optimizer::new(options.clone()));
-        let before = LIVE_BYTES.load(Relaxed);
-        PEAK_BYTES.store(before, Relaxed);
-        let clock = ThreadTime::now();
-        optimizer.run(&mut func, &*isa).expect("nothing verifies");
-        let time = clock.elapsed();
-        (least, total) = (least.min(time), total + time);
-        if total >= TIME_PER_SIZE {
-            return Cost {
-                time: least,
-                megabytes: (PEAK_BYTES.load(Relaxed) - before) as f64 / 1e6,
-            };
-        }
+    let (mut func, mut optimizer) = (func.clone(), Optimizer::new(options));
+    let before = LIVE_BYTES.load(Relaxed);
+    PEAK_BYTES.store(before, Relaxed);
+    let clock = ThreadTime::now();
+    optimizer.run(&mut func, &*isa).expect("nothing verifies");
+    Cost {
+        time: clock.elapsed(),
+        megabytes: (PEAK_BYTES.load(Relaxed) - before) as f64 / 1e6,
     }
+}
+
+fn least_costs(funcs: &[Function; 2], pipeline: &str) -> [Cost; 2] {
+    let rounds = [(); ROUNDS].map(|()| funcs.each_ref().map(|func| measure(func, pipeline)));
+    [0, 1].map(|size| {
+        let costs = rounds.iter().map(|round| round[size]);
+        costs
+            .min_by_key(|cost| cost.time)
+            .expect("there is a round")
+    })
 }
 
 fn main() {
@@ -95,8 +99,8 @@ fn main() {
     );
     for shape in Shape::ALL.iter().filter(is_wanted) {
         let funcs = SIZES.map(|size| shape.with_size(size));
-        let [[small, large], triaged] = ["exhaustive", "default"]
-            .map(|pipeline| funcs.each_ref().map(|func| measure(func, pipeline)));
+        let [[small, large], triaged] =
+            ["exhaustive", "default"].map(|pipeline| least_costs(&funcs, pipeline));
         println!(
             "| {} | {:.1?} | {:.1?} | {:.1} | {:.1} MB | {:.1} MB | {:.1} | {:.1?} | {:.1} |",
             shape.name,

@@ -5,8 +5,11 @@ use crate::alias::Location;
 use crate::context::Context;
 use crate::ir::{self, Access, Linear};
 use cranelift_codegen::ir::Inst;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+
+/// Past this many cells, those that are never loaded are left out.
+const MANY_CELLS: usize = 1024;
 
 /// The accesses of a loop to the same bytes, at an invariant address. If it stores to part of a word
 /// that it also accesses whole, the accesses to the parts belong to the cell of the word.
@@ -57,11 +60,23 @@ impl LoopMemory {
         let mut accesses = self.accesses.clone();
         accesses.retain(|(access, _)| invariance.contains(cx.func(), body, access.pointer));
         let words = Words::of(&accesses);
+        let place = |own: &Location| {
+            let (location, offset) = words.around(own).unwrap_or((*own, 0));
+            (
+                (location.address, location.size, location.region),
+                location,
+                offset,
+            )
+        };
+        let loads = accesses.iter().filter(|(access, _)| !access.is_store);
+        let loaded: FxHashSet<_> = loads.map(|(_, own)| place(own).0).collect();
         let mut cells = Vec::<Cell>::new();
         let mut known = FxHashMap::default();
         for (access, own) in accesses {
-            let (location, offset) = words.around(&own).unwrap_or((own, 0));
-            let key = (location.address, location.size, location.region);
+            let (key, location, offset) = place(&own);
+            if cells.len() >= MANY_CELLS && !loaded.contains(&key) && !known.contains_key(&key) {
+                continue;
+            }
             let index = *known.entry(key).or_insert_with(|| {
                 let location = Location {
                     readonly: false,

@@ -167,6 +167,9 @@ impl Planner<'_> {
         cx: &mut Context,
         cell: &Cell,
     ) -> Result<(Type, Initial, Exposure), Refusal> {
+        if self.examined == MAX_CELLS {
+            return Err(Reason::Pressure.into());
+        }
         let first = *cell.model();
         let ty = cell.whole().or(cell.loads().next()).unwrap_or(&first).ty;
         if let Some(poll) = cell.accesses.iter().find(|access| cx.is_poll(access.inst)) {
@@ -193,9 +196,6 @@ impl Planner<'_> {
             return Err(Reason::Cold.into());
         }
         self.examined += 1;
-        if self.examined > MAX_CELLS {
-            return Err(Reason::Pressure.into());
-        }
 
         let body = self.body;
         let mut exposure = self.outline(cx).exposure(cx, body, cell);
