@@ -99,6 +99,8 @@ pub struct Context<'a> {
     pub(crate) growth_left: usize,
     /// The Spectre guards of the input.
     pub(crate) guards: Vec<Inst>,
+    /// Loads of the input that Cranelift would merge with an earlier one, each with that one.
+    pub(crate) repeats: Vec<[Inst; 2]>,
 }
 
 impl<'a> Context<'a> {
@@ -130,6 +132,7 @@ impl<'a> Context<'a> {
             edits: 0,
             growth_left: 0,
             guards: Vec::new(),
+            repeats: Vec::new(),
         }
     }
 

@@ -48,6 +48,7 @@ struct History {
 
 pub(crate) fn run(cx: &mut Context) {
     let structure = cx.structure();
+    merge_polls(cx, &structure);
     let mut history = History::default();
     let expected = cx.func().dfg.num_insts() / 8;
     history.records.reserve(expected);
@@ -73,6 +74,21 @@ pub(crate) fn run(cx: &mut Context) {
             if !partner.is_some_and(|earlier| simplify(cx, &structure, &earlier, &later)) {
                 history.push(later);
             }
+        }
+    }
+}
+
+/// A poll is replaced only where Cranelift would do the same.
+fn merge_polls(cx: &mut Context, structure: &Structure) {
+    for [poll, earlier] in std::mem::take(&mut cx.repeats) {
+        let homes = [poll, earlier].map(|inst| cx.func().layout.inst_block(inst));
+        if let [Some(home), Some(earlier_home)] = homes
+            && cx.is_poll(poll)
+            && structure.loop_of(earlier_home) == structure.loop_of(home)
+            && (structure.dominators).dominates(earlier, poll, &cx.func().layout)
+            && cx.attempt(Transform::ForwardLoad, None, Some(poll))
+        {
+            cx.replace_inst(poll, &[cx.func().dfg.first_result(earlier)]);
         }
     }
 }

@@ -85,6 +85,7 @@ impl<'a> Session<'a> {
         cx.unshare_tables();
         pin_inconstant_loads(cx);
         cx.guards = spectre::find_guards(cx.func);
+        cx.repeats = polls::repeats::find(cx);
         cx.edits = 0;
     }
 

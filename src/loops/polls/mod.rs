@@ -20,6 +20,7 @@
 //! every condition counts as steady.
 
 mod cycle;
+pub(crate) mod repeats;
 mod steady;
 mod stores;
 
@@ -67,6 +68,12 @@ pub(crate) fn mark(cx: &mut Context) -> bool {
     for &poll in &polls {
         cx.tables.inst_marks[poll].poll = true;
     }
+    // The earlier load may come to stand for both.
+    cx.repeats.retain(|&[later, earlier]| {
+        let marks = &mut cx.tables.inst_marks;
+        marks[earlier].poll |= marks[later].poll;
+        marks[later].poll
+    });
     !polls.is_empty()
 }
 
