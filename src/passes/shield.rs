@@ -10,7 +10,8 @@
 //! - each store that may overwrite the one before it, if that one's trap would be lost, or if it has
 //!   no region and lies in another block, where Cranelift overlooks a call on a side path;
 //! - each trapping store that may now be seen to write back what was loaded, which Cranelift would
-//!   delete together with its trap; and
+//!   delete together with its trap;
+//! - each endless path, which Cranelift overlooks when it asks whether a store is overwritten; and
 //! - each volatile access.
 //!
 //! Cranelift also names the memory state at a join after the block's first instruction. If that is
@@ -54,6 +55,7 @@ pub(crate) fn run(cx: &mut Context, has_polls: bool) {
     }
     if cx.edits > 0 {
         find_stores(cx, &mut exposed);
+        find_endless_paths(cx, &mut exposed);
         pad_joins(cx);
         locate_trapping_branches(cx);
     }
@@ -105,6 +107,26 @@ fn find_polls(cx: &Context, exposed: &mut Vec<Inst>) {
     let polls = marks.filter(|(_, marks)| marks.poll).map(|(inst, _)| inst);
     let is_placed = |&inst: &Inst| cx.func().layout.inst_block(inst).is_some();
     exposed.extend((polls.filter(is_placed)).filter(|&inst| cx.access(inst).is_some()));
+}
+
+/// Finds where a path gives up all hope of leaving the function.
+fn find_endless_paths(cx: &Context, exposed: &mut Vec<Inst>) {
+    let (graph, blocks) = (cx.graph(), || cx.func().layout.blocks());
+    let mut work: Vec<_> = blocks().filter(|&it| graph.succs(it).is_empty()).collect();
+    let mut may_leave = EntitySet::with_capacity(cx.func().dfg.num_blocks());
+    while let Some(block) = work.pop() {
+        if may_leave.insert(block) {
+            work.extend(graph.preds(block).map(|edge| edge.from));
+        }
+    }
+    let is_start = |&block: &Block| {
+        !may_leave.contains(block) && graph.preds(block).any(|edge| may_leave.contains(edge.from))
+    };
+    exposed.extend(
+        blocks()
+            .filter(is_start)
+            .map(|block| ir::first_inst(cx.func(), block)),
+    );
 }
 
 fn locate_trapping_branches(cx: &mut Context) {

@@ -110,7 +110,8 @@ impl Builder<'_, '_> {
 
     pub fn apply_index(&mut self, address: &mut Address, index: Index) {
         let (value, is_small) = self.index_value(index);
-        let must_check = !is_small && address.flags.notrap();
+        // A stray load of the signal would be counted as a poll.
+        let must_check = !is_small && (address.flags.notrap() || self.style.polls);
         let check = index
             .check
             .or(must_check.then_some((Check::Unsigned, Limit::Length(0))));

@@ -18,7 +18,13 @@ impl Builder<'_, '_> {
         let raised = self.b.ins().icmp_imm_s(IntCC::NotEqual, signal, 0);
         match self.dice.index(5) {
             0 => _ = self.b.ins().trapnz(raised, TrapCode::unwrap_user(5)),
-            1 | 2 => self.when(raised, true, Self::call),
+            // A loop may turn out never to repeat, and then owes nothing to a test with no effect.
+            1 | 2 => self.when(raised, true, |builder| {
+                builder.call();
+                let cell = builder.header_address(Area::Cells, header::CELLS + 56);
+                let mark = builder.constant(I32, 1, 9);
+                builder.store_at(mark, cell);
+            }),
             _ => {
                 let (stay, this) = (self.b.create_block(), self.loops[self.loops.len() - 1]);
                 self.b.ins().brif(raised, this.exit, &[], stay, &[]);
