@@ -2,8 +2,8 @@
 //!
 //! `cargo bench --bench compile_time -- [FILE or DIRECTORY]...`
 //!
-//! Times are CPU time, summed over the functions of each argument. Cranelift's verifier is off,
-//! as it is in production.
+//! Times are CPU time, summed over the functions of each argument, in the best of three rounds.
+//! Cranelift's verifier is off, as it is in production.
 
 use anyhow::Result;
 use clif_opt::testing::files::find_clif;
@@ -19,6 +19,8 @@ use std::env;
 use std::path::PathBuf;
 use std::time::Duration;
 
+const ROUNDS: usize = 3;
+
 /// The functions of the files at `path`, each with its target.
 fn read(path: &PathBuf) -> Result<Vec<(Function, OwnedTargetIsa)>> {
     let mut functions = Vec::new();
@@ -33,7 +35,7 @@ fn read(path: &PathBuf) -> Result<Vec<(Function, OwnedTargetIsa)>> {
 }
 
 /// What compiling some functions took and gave.
-#[derive(Default)]
+#[derive(Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Compiled {
     time: Duration,
     bytes: usize,
@@ -53,28 +55,43 @@ fn compile(functions: &[(Function, OwnedTargetIsa)]) -> Result<Compiled> {
     Ok(total)
 }
 
-fn print_row(path: PathBuf) -> Result<()> {
-    // Each stage sees all the functions before the next starts. Compiling one twice in a row would
-    // flatter the second time, with warm caches and a trained branch predictor.
-    let mut functions = read(&path)?;
-    let stock = compile(&functions)?;
+/// What optimising some functions took, in all and for the slowest.
+fn optimize(
+    functions: &mut [(Function, OwnedTargetIsa)],
+) -> Result<(Duration, (Duration, String))> {
     let mut optimizer = Optimizer::new(Options::default());
-    let mut optimizing = Duration::ZERO;
-    let mut slowest = (Duration::ZERO, String::new());
-    for (func, isa) in &mut functions {
+    let (mut total, mut slowest) = (Duration::ZERO, (Duration::ZERO, String::new()));
+    for (func, isa) in functions {
         // As in `compile`, and in a JIT, the function has just been built.
         *func = func.clone();
         let clock = ThreadTime::now();
         optimizer.run(func, &**isa)?;
         let time = clock.elapsed();
-        optimizing += time;
+        total += time;
         slowest = slowest.max((time, func.name.to_string()));
     }
-    let optimized = compile(&functions)?;
+    Ok((total, slowest))
+}
+
+fn print_row(path: PathBuf) -> Result<()> {
+    // Each stage sees all the functions before the next starts. Compiling one twice in a row would
+    // flatter the second time, with warm caches and a trained branch predictor.
+    let input = read(&path)?;
+    let (mut stock, mut optimizing, mut optimized) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..ROUNDS {
+        let mut functions = input.clone();
+        stock.push(compile(&functions)?);
+        optimizing.push(optimize(&mut functions)?);
+        optimized.push(compile(&functions)?);
+    }
+    let [stock, optimized] =
+        [stock, optimized].map(|all| all.into_iter().min().unwrap_or_default());
+    let (optimizing, slowest) = optimizing.into_iter().min().unwrap_or_default();
     println!(
-        "| {} | {:.0?} | {optimizing:.0?} | {:.2} | {:.2} | {:+.1}% | {} ({:.0?}) |",
+        "| {} | {} ms | {} ms | {:.2} | {:.2} | {:+.1}% | {} ({:.0?}) |",
         path.file_stem().unwrap_or_default().display(),
-        stock.time,
+        stock.time.as_millis(),
+        optimizing.as_millis(),
         optimizing.div_duration_f64(stock.time),
         (optimizing + optimized.time).div_duration_f64(stock.time),
         100.0 * (optimized.bytes as f64 / stock.bytes as f64 - 1.0),

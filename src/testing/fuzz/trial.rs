@@ -1,6 +1,7 @@
 //! One generated program, the way it is optimised, and the report if that goes wrong.
 
 use super::print::program_text;
+use crate::cfg::Structure;
 use crate::testing::dice::Dice;
 use crate::testing::program::{Evidence, Failure, Program};
 use crate::testing::{generator, shrink};
@@ -148,14 +149,42 @@ impl Trial {
     /// Optimises the program and judges the result.
     pub fn run(&self) -> Result<(Evidence, Vec<Remark>), Failure> {
         let (func, remarks) = self.optimize()?;
-        let evidence = self
-            .program
-            .judge(slice::from_ref(&func), &*self.machine.isa, FUEL)?;
+        let judge =
+            |program: &Program| program.judge(slice::from_ref(&func), &*self.machine.isa, FUEL);
+        let evidence = match judge(&self.program) {
+            // A load in a loop that can never repeat is no poll, so nothing may change what it reads.
+            Err(_) if is_signalled(&self.program) && self.has_false_loop() => {
+                let mut quiet = self.program.clone();
+                quiet
+                    .inputs
+                    .iter_mut()
+                    .for_each(|input| input.signal = None);
+                judge(&quiet)
+            }
+            verdict => verdict,
+        }?;
         if self.native {
             let compared = super::on_hardware(&self.program, &func, FUEL);
             compared.map_err(|error| Failure::Crash(format!("{error:#}")))?;
         }
         Ok((evidence, remarks))
+    }
+
+    /// Whether constants alone show that some loop never takes its back edge.
+    fn has_false_loop(&self) -> bool {
+        let loops = |func: &Function| {
+            let mut structure = Structure::default();
+            structure.compute(func);
+            structure.loops().len()
+        };
+        let folding = Self {
+            passes: ["simplify", "slots", "thread", "simplify"]
+                .map(String::from)
+                .into(),
+            bisect_limit: None,
+            ..self.clone()
+        };
+        (folding.optimize()).is_ok_and(|(func, _)| loops(&func) < loops(&self.program.functions[0]))
     }
 
     /// Shrinks a trial that ended in `failure`, and returns it as a filetest.
