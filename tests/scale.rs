@@ -7,24 +7,32 @@ use clif_opt::testing::check::{Effort, check};
 use clif_opt::testing::shapes::{self, Shape};
 use clif_opt::testing::target::x86_64;
 use clif_opt::text::SourceFile;
-use clif_opt::{Growth, Optimizer, Options, Reason, Transform, ir};
+use clif_opt::{Growth, Optimizer, Options, Reason, Remark, Transform, ir};
 use cranelift_codegen::ir::Function;
 
-/// Optimises on a small stack, and gives the transforms that were applied.
-fn optimize(func: &mut Function, pipeline: &str, growth: Growth) -> Vec<Transform> {
+/// Triage passes over some shapes, so each is tried without it too.
+const PIPELINES: [&str; 2] = ["default", "exhaustive"];
+
+/// Optimises on a small stack.
+fn remarks(func: &mut Function, pipeline: &str, growth: Growth) -> Vec<Remark> {
     let mut options = Options::default();
     options.pipeline = pipeline.parse().unwrap();
     (options.remarks, options.growth) = (true, growth);
     let mut optimizer = Optimizer::new(options);
     shapes::on_small_stack(|| optimizer.run(func, &*x86_64()).map(drop).unwrap());
-    let remarks = optimizer.report().remarks.iter();
+    optimizer.report().remarks.clone()
+}
+
+/// The transforms that were applied.
+fn optimize(func: &mut Function, pipeline: &str, growth: Growth) -> Vec<Transform> {
+    let remarks = remarks(func, pipeline, growth).into_iter();
     let applied = remarks.filter(|remark| remark.declined.is_none());
     applied.map(|remark| remark.transform).collect()
 }
 
 /// Compares with a run that may copy nothing, since promotion adds instructions of its own. The
 /// last loop to be copied may overdraw the budget by its tests, hence the factor.
-fn assert_within_budget(mut func: Function) -> Vec<Transform> {
+fn assert_within_budget(mut func: Function, pipeline: &str) -> Vec<Transform> {
     let growth = Growth::default();
     let budget = growth.instructions + shapes::size(&func) * growth.percent / 100;
     let mut uncopied = func.clone();
@@ -32,8 +40,8 @@ fn assert_within_budget(mut func: Function) -> Vec<Transform> {
         instructions: 0,
         percent: 0,
     };
-    optimize(&mut uncopied, "exhaustive", nothing);
-    let transforms = optimize(&mut func, "exhaustive", growth);
+    optimize(&mut uncopied, pipeline, nothing);
+    let transforms = optimize(&mut func, pipeline, growth);
     let added = shapes::size(&func).saturating_sub(shapes::size(&uncopied));
     assert!(
         added <= 2 * budget,
@@ -46,30 +54,39 @@ fn assert_within_budget(mut func: Function) -> Vec<Transform> {
 #[test]
 fn every_shape_stays_within_the_stack_and_the_budget() {
     for shape in Shape::ALL {
-        assert_within_budget(shape.with_size(5000));
+        for pipeline in PIPELINES {
+            assert_within_budget(shape.with_size(5000), pipeline);
+        }
     }
 }
 
 #[test]
 fn every_shape_keeps_its_behaviour() {
     let mut options = Options::default();
-    (options.verify, options.pipeline) = (true, "exhaustive".parse().unwrap());
+    options.verify = true;
     let effort = Effort {
         attempts: 0,
         fuel: 100_000,
     };
     for shape in Shape::ALL {
         let file = SourceFile::parse(shape.name, &shape.text(300)).unwrap();
-        let findings = check(&file, &*x86_64(), &options, effort).unwrap();
-        assert_eq!(findings[0].agreed, 1, "{findings:?}");
+        for pipeline in PIPELINES {
+            options.pipeline = pipeline.parse().unwrap();
+            let findings = check(&file, &*x86_64(), &options, effort).unwrap();
+            assert_eq!(findings[0].agreed, 1, "{findings:?}");
+        }
     }
 }
 
 #[test]
 fn up_to_twenty_invariant_conditions_stay_within_the_budget() {
-    let funcs = (1..=20).map(|count| shapes::INVARIANT_BRANCHES.with_pieces(count));
-    let transforms: Vec<_> = funcs.flat_map(assert_within_budget).collect();
-    assert!(transforms.contains(&Transform::UnswitchFull));
+    for pipeline in PIPELINES {
+        let funcs = (1..=20).map(|count| shapes::INVARIANT_BRANCHES.with_pieces(count));
+        let transforms: Vec<_> = funcs
+            .flat_map(|func| assert_within_budget(func, pipeline))
+            .collect();
+        assert!(transforms.contains(&Transform::UnswitchFull));
+    }
 }
 
 #[test]
@@ -124,13 +141,7 @@ fn triage_keeps_a_large_loop_with_a_load_to_hoist() {
 #[test]
 fn triage_keeps_a_large_loop_with_several_loads_that_a_store_may_hit() {
     let second = "v1\n v7 = load.i64 notrap v1+8\n store notrap v7, v0";
-    let remarks = {
-        let mut options = Options::default();
-        options.remarks = true;
-        let mut optimizer = Optimizer::new(options);
-        let report = optimizer.run(&mut long_loop(second), &*x86_64()).unwrap();
-        report.remarks.clone()
-    };
+    let remarks = remarks(&mut long_loop(second), "default", Growth::default());
     assert!(remarks.iter().any(|remark| remark.pass == "licm"));
 }
 
@@ -144,11 +155,9 @@ fn triage_leaves_a_large_loop_that_looks_optimised_untouched() {
 
 #[test]
 fn triage_says_which_accesses_it_has_skipped() {
-    let mut options = Options::default();
-    options.remarks = true;
-    let mut optimizer = Optimizer::new(options);
-    let report = optimizer.run(&mut long_loop("v1"), &*x86_64()).unwrap();
-    let reasons: Vec<_> = (report.remarks.iter())
+    let remarks = remarks(&mut long_loop("v1"), "default", Growth::default());
+    let reasons: Vec<_> = remarks
+        .iter()
         .map(|remark| remark.declined.map(|refusal| refusal.reason))
         .collect();
     assert_eq!(reasons, [Some(Reason::Skipped); 600]);

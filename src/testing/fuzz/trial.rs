@@ -3,6 +3,7 @@
 use super::print::program_text;
 use crate::cfg::Structure;
 use crate::testing::dice::Dice;
+use crate::testing::oracle::Difference;
 use crate::testing::program::{Evidence, Failure, Program};
 use crate::testing::{generator, shrink};
 use crate::text::{Header, Target, catch_panic, remark_text};
@@ -153,7 +154,10 @@ impl Trial {
             |program: &Program| program.judge(slice::from_ref(&func), &*self.machine.isa, FUEL);
         let evidence = match judge(&self.program) {
             // A load in a loop that can never repeat is no poll, so nothing may change what it reads.
-            Err(_) if is_signalled(&self.program) && self.has_false_loop() => {
+            Err(Failure::Miscompile {
+                difference: Difference::Polls { .. },
+                ..
+            }) if self.has_false_loop() => {
                 let mut quiet = self.program.clone();
                 quiet
                     .inputs
