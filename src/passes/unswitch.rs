@@ -60,15 +60,14 @@ pub(crate) fn run(cx: &mut Context) {
         return;
     }
     let mut bodies = cx.copyable_loops();
-    let has_guard = !cx.guards.is_empty();
-    bodies.retain(|body| plan(cx, body, has_guard).is_some());
+    bodies.retain(|body| plan(cx, body).is_some());
     cx.close_loops(&bodies);
     // Breadth first, so that all outcomes of a test get their share of the budget.
     let mut queue = VecDeque::from_iter(bodies.into_iter().map(|body| (body, 0)));
     while let Some((mut body, depth)) = queue.pop_front() {
         let mut scopes = Vec::new();
         let (header, blocks) = (Some(body.header), body.blocks.clone());
-        match plan(cx, &body, has_guard) {
+        match plan(cx, &body) {
             Some(_) if depth == MAX_DEPTH => {
                 cx.decline(Transform::UnswitchTrivial, header, None, Reason::Budget);
                 continue;
@@ -108,12 +107,12 @@ pub(crate) fn run(cx: &mut Context) {
     }
 }
 
-fn plan(cx: &mut Context, body: &Body, has_guard: bool) -> Option<Plan> {
+fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
     let invariance = Invariance::of(cx.func(), body);
     let func = cx.func();
     let uses: Vec<_> = body
         .insts(func)
-        .filter_map(|inst| invariant_use(cx, body, &invariance, inst, has_guard))
+        .filter_map(|inst| invariant_use(cx, body, &invariance, inst))
         .collect();
     let first = uses.first()?.inst;
     if let Some(exit) = trivial_exit(cx, body, &invariance) {
@@ -169,13 +168,7 @@ fn claim(cx: &mut Context, condition: Value) -> ((IntCC, Linear, Option<Linear>)
     ((cc, cx.number(lhs), rhs.map(|rhs| cx.number(rhs))), sense)
 }
 
-fn invariant_use(
-    cx: &Context,
-    body: &Body,
-    invariance: &Invariance,
-    inst: Inst,
-    has_guard: bool,
-) -> Option<Use> {
+fn invariant_use(cx: &Context, body: &Body, invariance: &Invariance, inst: Inst) -> Option<Use> {
     let func = cx.func();
     let weight = match ir::opcode(func, inst) {
         // A table takes a clamp, a load and an indirect jump.
@@ -185,7 +178,8 @@ fn invariant_use(
         // What a branch has shown must not simplify the inputs of a Spectre guard, even of one
         // after the loop.
         Opcode::Select
-            if !has_guard && !invariance.contains(func, body, func.dfg.first_result(inst)) =>
+            if cx.guards.is_empty()
+                && !invariance.contains(func, body, func.dfg.first_result(inst)) =>
         {
             1
         }

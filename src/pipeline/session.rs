@@ -85,7 +85,9 @@ impl<'a> Session<'a> {
         cx.unshare_tables();
         pin_inconstant_loads(cx);
         cx.guards = spectre::find_guards(cx.func);
-        cx.repeats = polls::repeats::find(cx);
+        if triage::may_have_cycle(cx) {
+            cx.repeats = polls::repeats::find(cx);
+        }
         cx.edits = 0;
     }
 

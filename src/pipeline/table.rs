@@ -90,23 +90,19 @@ pub(super) struct Stage {
     pub max_rounds: usize,
 }
 
-/// Slots come first, since they hide counters and conditions from everything else.
+/// - Slots come first, since they hide counters and conditions from everything else.
+/// - A test at the top of a loop dominates the checks that it implies only until rotation.
+/// - What forwarding leaves dead would slow every later pass, and mislead those that weigh size.
+/// - What is hoisted from a header is not copied by rotation.
 const PREPARE: &[&Pass] = &[
-    &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY,
-    // A test at the top of a loop dominates the checks that it implies only until rotation.
-    &FORWARD, &CHECKS,
-    // What forwarding leaves dead would slow every later pass, and mislead those that weigh size.
-    &CLEANUP, // What is hoisted from a header is not copied by rotation.
-    &LICM, &ROTATE, &SIMPLIFY,
+    &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY, &FORWARD, &CHECKS, &CLEANUP, &LICM, &ROTATE, &SIMPLIFY,
 ];
 
 /// Each round takes the innermost level of a nest.
 const FLATTEN: &[&Pass] = &[&UNROLL_FULLY, &SIMPLIFY, &CHECKS, &SIMPLIFY];
 
-const HOIST: &[&Pass] = &[
-    // An array in a slot may now have constant indices.
-    &SLOTS, &FORWARD, &SIDE_EXIT, &LICM, &PROMOTE,
-];
+/// An array in a slot may now have constant indices.
+const HOIST: &[&Pass] = &[&SLOTS, &FORWARD, &SIDE_EXIT, &LICM, &PROMOTE];
 
 /// Each of the transforms that copy a loop gives hoisting and promotion more to do, and they
 /// expose more conditions in turn. Versioning comes first since it peels as well.

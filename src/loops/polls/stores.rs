@@ -98,6 +98,7 @@ impl Cycle<'_> {
             let own = self.numbering.address(self.func, &load).base;
             let others = bases.extract_if(|&base, _| base != own);
             self.watched.extend(others.flat_map(|entry| entry.1));
+            // The next load would otherwise scan the emptied buckets.
             bases.shrink_to_fit();
         }
     }

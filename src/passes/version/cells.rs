@@ -40,12 +40,17 @@ pub(super) struct Cells {
 }
 
 /// `passed` holds the blocks that the trip ahead of the test is certain to have run.
-pub(super) fn find(cx: &mut Context, body: &Body, passed: &FxHashSet<Block>) -> Option<Cells> {
+pub(super) fn find(
+    cx: &mut Context,
+    body: &Body,
+    passed: &FxHashSet<Block>,
+    rare: &FxHashSet<Block>,
+) -> Option<Cells> {
     let memory = LoopMemory::of(cx, body);
     let mut search = Search {
         body,
         passed,
-        rare: body.rare_blocks(cx),
+        rare,
         memory: &memory,
         pressure: Pressure::of(cx, body, &Invariance::of(cx.func(), body)),
         varying: FxHashSet::default(),
@@ -64,7 +69,7 @@ pub(super) fn find(cx: &mut Context, body: &Body, passed: &FxHashSet<Block>) -> 
 struct Search<'a> {
     body: &'a Body,
     passed: &'a FxHashSet<Block>,
-    rare: FxHashSet<Block>,
+    rare: &'a FxHashSet<Block>,
     memory: &'a LoopMemory,
     pressure: Pressure,
     /// Loads that a store certainly hits.

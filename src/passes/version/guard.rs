@@ -3,7 +3,7 @@
 //! All ranges are computed in 64 bits from the first trip's values. The trip count is checked to be
 //! below 2^31 and the steps are small, so that the distances cannot overflow.
 
-use super::checks::Condition;
+use super::checks::{Check, Condition};
 use super::clusters::Extent;
 use super::plan::Plan;
 use crate::context::Context;
@@ -59,21 +59,12 @@ pub(super) fn build(
     let stores_are_late = stores.all(is_late);
     drop(stores);
 
-    for (checks, are_late) in [(early, false), (late, true)] {
-        if are_late && (stores_are_late && !plan.cells.apart.is_empty() || !checks.is_empty()) {
-            guard.drop_last_trip();
-        }
-        for &[cell, other] in plan
-            .cells
-            .apart
-            .iter()
-            .filter(|_| are_late == stores_are_late)
-        {
-            guard.require_apart(cell, other);
-        }
-        checks
-            .iter()
-            .for_each(|check| guard.require_passing(&check.condition));
+    let apart = plan.cells.apart.as_slice();
+    let (early_pairs, late_pairs) = apart.split_at(if stores_are_late { 0 } else { apart.len() });
+    guard.require_all(early_pairs, &early);
+    if !(late_pairs.is_empty() && late.is_empty()) {
+        guard.drop_last_trip();
+        guard.require_all(late_pairs, &late);
     }
 }
 
@@ -370,6 +361,15 @@ impl Guard<'_, '_> {
             self.add_constant(other_size, spread),
         );
         self.require(IntCC::UnsignedGreaterThanOrEqual, distance, limit);
+    }
+
+    fn require_all(&mut self, pairs: &[[Extent; 2]], checks: &[&Check]) {
+        for &[cell, other] in pairs {
+            self.require_apart(cell, other);
+        }
+        for check in checks {
+            self.require_passing(&check.condition);
+        }
     }
 
     fn require_passing(&mut self, condition: &Condition) {

@@ -7,7 +7,7 @@ use crate::ir::{self, Effect};
 use crate::loops::{Body, Counter, Evolution, Induction, Invariance};
 use crate::remark::{Reason, Refusal};
 use cranelift_codegen::ir::{Block, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// The largest loop that is versioned, which bounds the quadratic parts of the search.
@@ -60,7 +60,8 @@ pub(super) fn make(cx: &mut Context, body: &Body) -> Result<Plan, Option<Refusal
     if size > MAX_SIZE {
         return Err(Some(Reason::Budget.into()));
     }
-    let plain = make_via(cx, body, size, body.header);
+    let rare = body.rare_blocks(cx);
+    let plain = make_via(cx, body, size, &rare, body.header);
     let is_stuck = match &plain {
         Ok(plan) => plan.cells.unbounded.is_some(),
         Err(refusal) => refusal.is_some_and(|refusal| refusal.reason == Reason::Unbounded),
@@ -68,8 +69,8 @@ pub(super) fn make(cx: &mut Context, body: &Body) -> Result<Plan, Option<Refusal
     // Waiting for an arm that may never run risks what the plain plan gains.
     let plain_gain = plain.as_ref().map_or(0, |plain| plain.gain);
     let needed = if is_stuck { plain_gain } else { 2 * plain_gain };
-    let plans = arms(cx, body, is_stuck).into_iter();
-    let plans = plans.filter_map(|via| make_via(cx, body, size, via).ok());
+    let plans = arms(cx, body, &rare, is_stuck).into_iter();
+    let plans = plans.filter_map(|via| make_via(cx, body, size, &rare, via).ok());
     let best = plans
         .filter(|plan| plan.gain > needed)
         .reduce(|a, b| if b.gain > a.gain { b } else { a });
@@ -77,8 +78,13 @@ pub(super) fn make(cx: &mut Context, body: &Body) -> Result<Plan, Option<Refusal
 }
 
 /// Blocks off the spine that load a base or a bound of their own, as a store or a check may need.
-fn arms(cx: &Context, body: &Body, is_stuck: bool) -> SmallVec<[Block; MAX_ARMS]> {
-    let (func, mut invariance, rare) = (cx.func(), None, body.rare_blocks(cx));
+fn arms(
+    cx: &Context,
+    body: &Body,
+    rare: &FxHashSet<Block>,
+    is_stuck: bool,
+) -> SmallVec<[Block; MAX_ARMS]> {
+    let (func, mut invariance) = (cx.func(), None);
     let is_candidate = |&block: &Block| {
         let mut accesses = (func.layout.block_insts(block)).filter_map(|inst| cx.access(inst));
         !body.is_on_spine(block)
@@ -101,10 +107,11 @@ fn make_via(
     cx: &mut Context,
     body: &Body,
     size: usize,
+    rare: &FxHashSet<Block>,
     via: Block,
 ) -> Result<Plan, Option<Refusal>> {
     let passed = body.spine_through(cx, via);
-    let cells = cells::find(cx, body, &passed).ok_or(Some(Reason::Budget.into()))?;
+    let cells = cells::find(cx, body, &passed, rare).ok_or(Some(Reason::Budget.into()))?;
     let induction = Induction::of(cx, body, &cells.invariance, &cells.counters);
     let counter = induction.counter(cx);
     let is_reused = |inst| cells.reused.iter().any(|pair| pair.0 == inst);

@@ -53,7 +53,7 @@ fn has_long_alias_chain(func: &Function) -> bool {
         })
 }
 
-fn may_have_cycle(cx: &Context) -> bool {
+pub(super) fn may_have_cycle(cx: &Context) -> bool {
     let mut passed = EntitySet::with_capacity(cx.func().dfg.num_blocks());
     cx.func().layout.blocks().any(|block| {
         passed.insert(block);
