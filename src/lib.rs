@@ -23,18 +23,16 @@
 #![cfg_attr(not(feature = "testing"), forbid(unsafe_code))]
 
 pub mod alias;
-mod batch;
 pub mod cfg;
+mod compat;
 mod context;
 pub mod edit;
-mod infer;
 pub mod ir;
 pub mod loops;
 pub mod memssa;
-#[cfg(feature = "module")]
-mod module;
 mod passes;
 mod pipeline;
+mod program;
 mod promises;
 mod remark;
 
@@ -43,12 +41,12 @@ pub mod testing;
 #[cfg(feature = "text")]
 pub mod text;
 
-pub use batch::{BatchError, Definition};
 pub use context::Context;
-pub use infer::Inference;
-#[cfg(feature = "module")]
-pub use module::OptimizingModule;
 pub use pipeline::{Error, Growth, Optimizer, Options, Pass, Pipeline, Report};
+pub use program::batch::{BatchError, Definition};
+pub use program::infer::Inference;
+#[cfg(feature = "module")]
+pub use program::module::OptimizingModule;
 pub use promises::{CallEffects, Callee, ParamPromise, Promises, Reach, Regions};
 pub use remark::{Reason, Refusal, Remark, Transform};
 

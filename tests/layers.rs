@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["context"],
     &["edit"],
     &["loops"],
-    &["passes"],
+    &["passes", "compat"],
     &["pipeline"],
 ];
 

@@ -1,19 +1,15 @@
 //! The passes. Each decides, then edits through the [`Context`](crate::Context); none imports another.
 
-pub(crate) mod anchor;
 pub(crate) mod checks;
 pub(crate) mod cleanup;
 pub(crate) mod dead_stores;
 pub(crate) mod demote;
 pub(crate) mod forward;
-pub(crate) mod layout;
 pub(crate) mod licm;
 pub(crate) mod loop_form;
 pub(crate) mod merge_loads;
 pub(crate) mod peel;
-pub(crate) mod peephole;
 pub(crate) mod promote;
-pub(crate) mod shield;
 pub(crate) mod side_exit;
 pub(crate) mod sink;
 pub(crate) mod slots;

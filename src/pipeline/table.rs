@@ -1,6 +1,7 @@
 //! The pass table, and the order in which passes run by default.
 
 use super::Error;
+use crate::compat::{anchor, layout, peephole};
 use crate::context::Context;
 use crate::passes::*;
 use std::str::FromStr;

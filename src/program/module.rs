@@ -2,7 +2,8 @@
 
 #![expect(clippy::result_large_err, reason = "`ModuleError` is Cranelift's")]
 
-use crate::{CallEffects, Callee, Inference, Optimizer, Options, batch};
+use super::batch;
+use crate::{CallEffects, Callee, Inference, Optimizer, Options};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};

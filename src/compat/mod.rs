@@ -1,0 +1,6 @@
+//! All that depends on Cranelift's version, or works round what Cranelift does after us.
+
+pub(crate) mod anchor;
+pub(crate) mod layout;
+pub(crate) mod peephole;
+pub(crate) mod shield;
