@@ -24,6 +24,10 @@
 //! def before it in its block. A phi's inputs are the states at the ends of its predecessors, read
 //! off the control-flow graph, so a phi cannot be half filled or disagree with the edges.
 //!
+//! Each block also has an *access list*, which links its uses and defs in order, so that a client
+//! never steps over pure instructions. What may trap or leave the function is on the list as well,
+//! since it observes memory without reading it.
+//!
 //! The form is minimal, with phis at exactly the iterated dominance frontier of the defs, and
 //! covers the reachable blocks. After every edit it equals a fresh build; `update.rs` explains how.
 
@@ -78,8 +82,11 @@ pub enum MemoryAccess {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Role {
+    /// Pure, or a branch. It is on no list.
     #[default]
     None,
+    /// It has an effect, but neither reads nor writes memory.
+    Other,
     Use,
     Def,
 }
@@ -88,6 +95,9 @@ enum Role {
 struct InstNode {
     role: Role,
     previous_def: PackedOption<Inst>,
+    /// Its neighbours in the access list of its block.
+    previous: PackedOption<Inst>,
+    next: PackedOption<Inst>,
     /// How many defs had been inserted by edits once this one was.
     inserted_at: u32,
 }
@@ -97,6 +107,9 @@ struct BlockNode {
     /// `None` for an unreachable block.
     entry: Option<State>,
     last_def: PackedOption<Inst>,
+    /// The ends of its access list.
+    first: PackedOption<Inst>,
+    last: PackedOption<Inst>,
     queued: bool,
     /// The last update in which this block's phi was shown to be needed.
     needed_in: u32,
@@ -122,11 +135,40 @@ impl MemorySsa {
     /// The node for `inst`, if it is reachable and touches memory.
     pub fn access(&self, func: &Function, inst: Inst) -> Option<MemoryAccess> {
         self.blocks[func.layout.inst_block(inst)?].entry?;
+        self.node(inst)
+    }
+
+    #[inline]
+    fn node(&self, inst: Inst) -> Option<MemoryAccess> {
         match self.insts[inst].role {
-            Role::None => None,
+            Role::None | Role::Other => None,
             Role::Use => Some(MemoryAccess::Use(inst)),
             Role::Def => Some(MemoryAccess::Def(inst)),
         }
+    }
+
+    /// The uses and defs of the reachable block `block`, in order.
+    pub fn accesses(&self, block: Block) -> impl Iterator<Item = MemoryAccess> {
+        self.effects(block).filter_map(|inst| self.node(inst))
+    }
+
+    /// The access list of the reachable block `block`: its uses and defs, with its checks, its
+    /// other calls and its exit. Only pure instructions and branches are left out.
+    pub fn effects(&self, block: Block) -> impl Iterator<Item = Inst> {
+        core::iter::successors(self.first_effect(block), |&inst| self.next_effect(inst))
+    }
+
+    /// The start of the access list of `block`.
+    #[inline]
+    pub(crate) fn first_effect(&self, block: Block) -> Option<Inst> {
+        debug_assert!(self.blocks[block].entry.is_some());
+        self.blocks[block].first.expand()
+    }
+
+    /// What follows `inst` on its access list.
+    #[inline]
+    pub(crate) fn next_effect(&self, inst: Inst) -> Option<Inst> {
+        self.insts[inst].next.expand()
     }
 
     /// The state that the use or def `inst` sees.
@@ -199,12 +241,12 @@ impl MemorySsa {
         let mut seen = FxHashSet::default();
         let home = Self::block_of(func, state);
         let mut runs = vec![match state {
-            State::Def(def) => (home, func.layout.next_inst(def)),
-            _ => (home, func.layout.first_inst(home)),
+            State::Def(def) => (home, self.next_effect(def)),
+            _ => (home, self.first_effect(home)),
         }];
         'runs: while let Some((block, first)) = runs.pop() {
-            for inst in std::iter::successors(first, |&inst| func.layout.next_inst(inst)) {
-                users.extend(self.access(func, inst));
+            for inst in core::iter::successors(first, |&inst| self.next_effect(inst)) {
+                users.extend(self.node(inst));
                 if self.insts[inst].role == Role::Def {
                     continue 'runs;
                 }
@@ -213,7 +255,7 @@ impl MemorySsa {
                 if self.has_phi(succ) {
                     users.push(MemoryAccess::Phi(succ));
                 } else {
-                    runs.push((succ, func.layout.first_inst(succ)));
+                    runs.push((succ, self.first_effect(succ)));
                 }
             }
         }

@@ -16,7 +16,7 @@
 
 use super::{MemorySsa, Role, State};
 use crate::cfg::{Change, Graph, PhiGraph, PhiSolver};
-use crate::ir::{self, Effects};
+use crate::ir::{self, Effect, Effects};
 use cranelift_codegen::ir::{Block, Function, Inst};
 use std::collections::VecDeque;
 
@@ -69,55 +69,83 @@ impl MemorySsa {
             self.insts[inst].role = Role::None;
             return;
         }
-        let earlier = std::iter::successors(func.layout.prev_inst(inst), |&inst| {
+        let mut earlier = core::iter::successors(func.layout.prev_inst(inst), |&inst| {
             func.layout.prev_inst(inst)
         });
-        let previous_def = earlier
-            .map(|inst| (inst, self.insts[inst]))
-            .find_map(|(inst, node)| match node.role {
-                Role::None => None,
-                Role::Use => Some(node.previous_def),
-                Role::Def => Some(inst.into()),
-            });
+        let previous = earlier.find(|&inst| self.insts[inst].role != Role::None);
+        let (previous_def, next) = match previous.map(|inst| (inst, self.insts[inst])) {
+            None => (None.into(), self.blocks[block].first),
+            Some((def, node)) if node.role == Role::Def => (def.into(), node.next),
+            Some((_, node)) => (node.previous_def, node.next),
+        };
         let node = &mut self.insts[inst];
-        (node.role, node.previous_def) = (role, previous_def.unwrap_or_default());
+        (node.role, node.previous_def) = (role, previous_def);
+        self.link(block, previous, Some(inst));
+        self.link(block, Some(inst), next.expand());
         if role == Role::Def {
             self.history.inserted_defs.push(inst);
-            node.inserted_at = self.history.inserted_defs.len() as u32;
-            self.link_after(func, graph, inst, Some(inst));
+            self.insts[inst].inserted_at = self.history.inserted_defs.len() as u32;
+            self.set_previous_def(graph, block, next.expand(), Some(inst));
         }
     }
 
     /// Takes note of `inst`, which is about to leave the layout.
     pub(crate) fn inst_removed(&mut self, func: &Function, graph: &Graph, inst: Inst) {
-        let node = std::mem::take(&mut self.insts[inst]);
-        if node.role == Role::Def && self.blocks[ir::block_of(func, inst)].entry.is_some() {
-            self.link_after(func, graph, inst, node.previous_def.expand());
+        let node = core::mem::take(&mut self.insts[inst]);
+        let block = ir::block_of(func, inst);
+        if node.role == Role::None || self.blocks[block].entry.is_none() {
+            return;
+        }
+        self.link(block, node.previous.expand(), node.next.expand());
+        if node.role == Role::Def {
+            self.set_previous_def(graph, block, node.next.expand(), node.previous_def.expand());
         }
     }
 
     /// Takes note that the instructions from `first` on are about to leave their block.
     pub(crate) fn tail_removed(&mut self, func: &Function, graph: &Graph, first: Inst) {
         let block = ir::block_of(func, first);
-        let mut tail = std::iter::successors(Some(first), |&inst| func.layout.next_inst(inst));
-        if let Some(def) = tail.find(|&inst| self.insts[inst].role == Role::Def) {
-            self.blocks[block].last_def = self.insts[def].previous_def;
+        let mut tail = core::iter::successors(Some(first), |&inst| func.layout.next_inst(inst));
+        let listed = tail.find(|&inst| self.insts[inst].role != Role::None);
+        let Some(listed) = listed.filter(|_| self.blocks[block].entry.is_some()) else {
+            return;
+        };
+        let node = self.insts[listed];
+        self.link(block, node.previous.expand(), None);
+        if self.blocks[block].last_def != node.previous_def {
+            self.blocks[block].last_def = node.previous_def;
             self.doubt_succs(graph, block);
         }
     }
 
-    /// Makes `def` the previous def of all that follows `inst`, up to the next def.
-    fn link_after(&mut self, func: &Function, graph: &Graph, inst: Inst, def: Option<Inst>) {
-        let mut at = inst;
-        while let Some(next) = func.layout.next_inst(at) {
-            let node = &mut self.insts[next];
+    /// Makes two instructions neighbours in the access list of `block`. `None` is an end of it.
+    fn link(&mut self, block: Block, previous: Option<Inst>, next: Option<Inst>) {
+        match previous {
+            Some(previous) => self.insts[previous].next = next.into(),
+            None => self.blocks[block].first = next.into(),
+        }
+        match next {
+            Some(next) => self.insts[next].previous = previous.into(),
+            None => self.blocks[block].last = previous.into(),
+        }
+    }
+
+    /// Makes `def` the previous def of the list from `next` on, up to the next def.
+    fn set_previous_def(
+        &mut self,
+        graph: &Graph,
+        block: Block,
+        mut next: Option<Inst>,
+        def: Option<Inst>,
+    ) {
+        while let Some(inst) = next {
+            let node = &mut self.insts[inst];
             node.previous_def = def.into();
             if node.role == Role::Def {
                 return;
             }
-            at = next;
+            next = node.next.expand();
         }
-        let block = ir::block_of(func, inst);
         self.blocks[block].last_def = def.into();
         self.doubt_succs(graph, block);
     }
@@ -151,14 +179,18 @@ impl MemorySsa {
             if !graph.is_reachable(block) || self.blocks[block].entry.is_some() {
                 continue;
             }
-            let mut last_def = None;
+            let (mut last, mut last_def) = (None, None);
             for inst in func.layout.block_insts(block) {
-                let node = &mut self.insts[inst];
-                (node.role, node.previous_def) = (role_of(func, effects, inst), last_def.into());
-                if node.role == Role::Def {
+                let (role, node) = (role_of(func, effects, inst), &mut self.insts[inst]);
+                (node.role, node.previous_def) = (role, last_def.into());
+                if role != Role::None {
+                    self.link(block, last.replace(inst), Some(inst));
+                }
+                if role == Role::Def {
                     last_def = Some(inst);
                 }
             }
+            self.link(block, last, None);
             let entry = match graph.sole_pred(block) {
                 _ if func.layout.entry_block() == Some(block) => State::LiveOnEntry,
                 Some(edge) if self.blocks[edge.from].entry.is_some() => {
@@ -248,7 +280,8 @@ pub(super) fn role_of(func: &Function, effects: &Effects, inst: Inst) -> Role {
     match effects.of(func, inst) {
         effect if effect.writes() => Role::Def,
         effect if effect.reads() => Role::Use,
-        _ => Role::None,
+        Effect::Branch => Role::None,
+        _ => Role::Other,
     }
 }
 

@@ -38,12 +38,23 @@ pub fn verify(
             if ssa.insts[inst].role != role {
                 return Err(format!("{inst} is the wrong kind of access"));
             }
-            if role != Role::None && ssa.state_before(func, inst) != state {
+            if matches!(role, Role::Use | Role::Def) && ssa.state_before(func, inst) != state {
                 return Err(format!("{inst} should see {state}"));
             }
             if role == Role::Def {
                 state = State::Def(inst);
             }
+        }
+        let listed = func.layout.block_insts(block);
+        let listed: Vec<_> = listed
+            .filter(|&it| ssa.insts[it].role != Role::None)
+            .collect();
+        let backwards = core::iter::successors(ssa.blocks[block].last.expand(), |&inst| {
+            ssa.insts[inst].previous.expand()
+        });
+        if !ssa.effects(block).eq(listed.iter().copied()) || !backwards.eq(listed.into_iter().rev())
+        {
+            return Err(format!("the access list of {block} is out of date"));
         }
         if ssa.state_on_exit(block) != state {
             return Err(format!("{block} should end in {state}"));
