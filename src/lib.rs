@@ -47,7 +47,9 @@ pub use program::batch::{BatchError, Definition};
 pub use program::infer::Inference;
 #[cfg(feature = "module")]
 pub use program::module::OptimizingModule;
-pub use promises::{CallEffects, Callee, ParamPromise, Promises, Reach, Regions};
+pub use promises::{
+    CallEffects, Callee, DataObject, ParamPromise, Promises, Reach, Regions, Symbol,
+};
 pub use remark::{Reason, Refusal, Remark, Transform};
 
 #[cfg(all(doctest, feature = "testing"))]

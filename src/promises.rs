@@ -77,6 +77,9 @@ pub struct CallEffects {
     pub may_trap: bool,
     /// Whether it is certain not to run for ever.
     pub returns: bool,
+    /// Whether it may return more than once, as `setjmp` does. A function that refers to such a
+    /// callee is left as it is. The C library's are recognised by name.
+    pub returns_twice: bool,
     /// Whether this was read off the callee's body. Such a callee may be a poll; a declared
     /// one never is.
     pub inferred: bool,
@@ -90,7 +93,14 @@ impl CallEffects {
         captures: true,
         may_trap: true,
         returns: false,
+        returns_twice: false,
         inferred: false,
+    };
+
+    /// A callee like `setjmp`.
+    pub const RETURNS_TWICE: Self = Self {
+        returns_twice: true,
+        ..Self::UNKNOWN
     };
 
     /// A callee whose results depend on its arguments alone, and that does nothing else.
@@ -100,6 +110,7 @@ impl CallEffects {
         captures: false,
         may_trap: false,
         returns: true,
+        returns_twice: false,
         inferred: false,
     };
 
@@ -110,9 +121,45 @@ impl CallEffects {
         captures: false,
         may_trap: false,
         returns: true,
+        returns_twice: false,
         inferred: false,
     };
 }
+
+/// The bytes that a symbol names, which overlap no other declared object's.
+///
+/// Without such a promise two symbols may name the same bytes, and an address computed from one may
+/// reach another, as aliases, linker sets and self-relative tables do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DataObject {
+    /// How many bytes there are. All can be read without a fault.
+    pub size: u64,
+    /// Whether they never change.
+    pub readonly: bool,
+    /// Whether every address computed from the symbol stays within them. If not, only constant
+    /// offsets are known to.
+    pub bounds_pointers: bool,
+}
+
+impl DataObject {
+    /// A writable object of `size` bytes that no pointer computed from it leaves, as in C or Rust.
+    pub const fn new(size: u64) -> Self {
+        Self {
+            size,
+            readonly: false,
+            bounds_pointers: true,
+        }
+    }
+
+    /// Whether `size` bytes at `offset` lie within it.
+    pub fn contains(&self, offset: i64, size: u32) -> bool {
+        u64::try_from(offset).is_ok_and(|offset| offset + u64::from(size) <= self.size)
+    }
+}
+
+/// The name of data. `cranelift-module` uses namespace 1 and the index of the `DataId`.
+pub type Symbol = Callee;
 
 /// The name of a function, independent of the function that refers to it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -134,7 +181,12 @@ impl Callee {
 
     /// The function that `func` imports as `callee`, unless it is a libcall or a known symbol.
     pub fn imported_by(func: &Function, callee: FuncRef) -> Option<Self> {
-        match &func.dfg.ext_funcs[callee].name {
+        Self::named_by(func, &func.dfg.ext_funcs[callee].name)
+    }
+
+    /// What `name` stands for in `func`, unless it is a libcall or a known symbol.
+    pub fn named_by(func: &Function, name: &ExternalName) -> Option<Self> {
+        match name {
             ExternalName::User(name) => {
                 let names = func.params.user_named_funcs();
                 names.get(*name).cloned().map(Self::User)

@@ -4,7 +4,7 @@
 //!
 //! - **Regions.** The front end guarantees that accesses with different alias regions never
 //!   overlap. An access without a region may overlap any other.
-//! - **Objects.** A pointer computed from one stack slot or symbol stays inside it. If the address
+//! - **Objects.** A pointer computed from one stack slot or declared object stays inside it. If the address
 //!   of a slot never escapes, no other pointer reaches it, and neither does a callee.
 //! - **Addresses.** Two addresses with one base differ by a known constant.
 //!
@@ -20,8 +20,8 @@ pub use provenance::Object;
 pub use set::LocationSet;
 
 use crate::cfg::Graph;
-use crate::ir::{self, Access, Atom, Effect, Effects, Linear, MemoryCall, Numbering};
-use crate::promises::{ParamPromise, Reach};
+use crate::ir::{self, Access, Atom, Effect, Effects, Linear, MemoryCall, Numbering, ObjectRef};
+use crate::promises::{DataObject, ParamPromise, Reach};
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, StackSlot, Type, Value};
 use provenance::Provenance;
 
@@ -125,11 +125,17 @@ impl AliasAnalysis {
 
     /// The bytes that `access` touches.
     pub fn location(&mut self, func: &Function, access: &Access) -> Location {
+        let address = self.numbering.address(func, access);
+        let mut object = self.object(func, access.pointer);
+        if object == Object::Other && self.effects.object_count() > 0 {
+            let within = self.within_object(address, access.size());
+            object = within.map_or(object, |found| Object::Symbol(found.id));
+        }
         Location {
-            address: Some(self.numbering.address(func, access)),
+            address: Some(address),
             size: access.size(),
             region: region_id(func, access),
-            object: self.object(func, access.pointer),
+            object,
             readonly: access.flags.readonly(),
         }
     }
@@ -163,6 +169,29 @@ impl AliasAnalysis {
                 ),
                 None,
             ) => Some((stack_slot, address.offset)),
+            _ => None,
+        }
+    }
+
+    /// The declared object in which `size` bytes at `address` lie, at a constant offset. That is
+    /// the `offset` of the result.
+    pub fn within_object(&self, address: Linear, size: u32) -> Option<ObjectRef> {
+        let mut terms = self.numbering.terms(address.base);
+        let (Some((Atom::Operation { shape, .. }, 1)), None) = (terms.next(), terms.next()) else {
+            return None;
+        };
+        let InstructionData::UnaryGlobalValue { global_value, .. } = *shape else {
+            return None;
+        };
+        let found = self.effects.object(global_value)?;
+        let offset = found.offset.checked_add(address.offset)?;
+        (found.object.contains(offset, size)).then_some(ObjectRef { offset, ..found })
+    }
+
+    /// What has been declared about `object`, if it is a symbol's.
+    pub fn declaration(&self, object: Object) -> Option<DataObject> {
+        match object {
+            Object::Symbol(global) => self.effects.object(global).map(|found| found.object),
             _ => None,
         }
     }

@@ -9,10 +9,9 @@ use crate::ir::{self, Effect, Effects, MemoryCall};
 use crate::promises::ParamPromise;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
-    Block, DebugTag, ExternalName, Function, GlobalValue, GlobalValueData, Inst, InstructionData,
-    Opcode, StackSlot, Value,
+    Block, DebugTag, Function, GlobalValue, Inst, InstructionData, Opcode, StackSlot, Value,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 /// Each round settles another level of loops whose parameters mix objects. Past this many, every
 /// pointer is treated as of unknown origin.
@@ -23,7 +22,7 @@ const MAX_ROUNDS: usize = 8;
 pub enum Object {
     /// A stack slot.
     Slot(StackSlot),
-    /// A symbol, named by the first global value that refers to it.
+    /// A declared object, named by the first global value that refers to it.
     Symbol(GlobalValue),
     /// The parameter at this position, which was promised to alias nothing.
     Param(u32),
@@ -47,7 +46,6 @@ pub(super) struct Provenance {
     active: bool,
     objects: SecondaryMap<Value, Object>,
     escaped: FxHashSet<Object>,
-    symbols: FxHashMap<ExternalName, GlobalValue>,
     changed: bool,
 }
 
@@ -61,14 +59,8 @@ impl Provenance {
     ) {
         self.objects.clear();
         self.escaped.clear();
-        self.symbols.clear();
-        for (global, data) in &func.global_values {
-            if let GlobalValueData::Symbol { name, .. } = data {
-                self.symbols.entry(name.clone()).or_insert(global);
-            }
-        }
         self.active = func.sized_stack_slots.values().any(|slot| slot.size > 0)
-            || self.symbols.len() > 1
+            || effects.object_count() > 1
             || params.iter().any(|param| param.no_alias);
         if !self.active {
             return;
@@ -182,8 +174,8 @@ impl Provenance {
         let result = match func.dfg.insts[inst] {
             InstructionData::StackAddr { stack_slot, .. } => Object::Slot(stack_slot),
             InstructionData::UnaryGlobalValue { global_value, .. } => {
-                match &func.global_values[global_value] {
-                    GlobalValueData::Symbol { name, .. } => Object::Symbol(self.symbols[name]),
+                match effects.object(global_value) {
+                    Some(found) if found.object.bounds_pointers => Object::Symbol(found.id),
                     _ => Object::Other,
                 }
             }

@@ -2,5 +2,6 @@
 
 pub(crate) mod anchor;
 pub(crate) mod layout;
+pub(crate) mod movable;
 pub(crate) mod peephole;
 pub(crate) mod shield;

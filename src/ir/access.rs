@@ -144,3 +144,20 @@ impl Access {
             && self.flags.endianness(native) == native
     }
 }
+
+/// `flags` without `can_move`.
+pub(crate) fn pinned_flags(flags: MemFlagsData) -> MemFlagsData {
+    let mut pinned = MemFlagsData::new()
+        .with_alias_region(flags.alias_region())
+        .with_trap_code(flags.trap_code());
+    if let Some(order) = flags.explicit_endianness() {
+        pinned.set_endianness(order);
+    }
+    if flags.aligned() {
+        pinned.set_aligned();
+    }
+    if flags.readonly() {
+        pinned.set_readonly();
+    }
+    pinned
+}

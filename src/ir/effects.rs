@@ -8,11 +8,12 @@
 //! trap, loads and stores trap according to their flags, and `bitcast` carries memory flags
 //! without touching memory.
 
+use super::symbols::{ObjectRef, Objects};
 use super::{Access, constant};
-use crate::promises::{CallEffects, Callee, Reach, Regions};
+use crate::promises::{CallEffects, Callee, DataObject, Reach, Regions, Symbol};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, Inst, InstructionData, LibCall, Opcode, Value,
+    ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, Opcode, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -97,6 +98,8 @@ impl Effect<'_> {
 pub struct Effects {
     callees: PrimaryMap<FuncRef, CallEffects>,
     volatile: Regions,
+    objects: Objects,
+    may_return_twice: bool,
 }
 
 impl Effects {
@@ -108,6 +111,8 @@ impl Effects {
         volatile: &Regions,
     ) {
         self.volatile.clone_from(volatile);
+        self.objects.clear();
+        self.may_return_twice = super::may_return_twice(func, known);
         self.callees.clear();
         for (callee, data) in &func.dfg.ext_funcs {
             let effects = match data.name {
@@ -119,6 +124,31 @@ impl Effects {
             };
             self.callees.push(effects.unwrap_or(CallEffects::UNKNOWN));
         }
+    }
+
+    /// Finds the global values of `func` that name `declared` objects, after [`Self::reset`].
+    pub(crate) fn find_objects(
+        &mut self,
+        func: &Function,
+        declared: &FxHashMap<Symbol, DataObject>,
+    ) {
+        self.objects.find(func, declared);
+    }
+
+    /// The declared object that `global` points into, if any.
+    #[inline]
+    pub fn object(&self, global: GlobalValue) -> Option<ObjectRef> {
+        self.objects.get(global)
+    }
+
+    /// How many declared objects the function refers to.
+    pub(crate) fn object_count(&self) -> usize {
+        self.objects.count()
+    }
+
+    /// Whether the function refers to a callee that may return twice.
+    pub(crate) fn may_return_twice(&self) -> bool {
+        self.may_return_twice
     }
 
     /// What `inst` does.

@@ -7,12 +7,18 @@ mod access;
 mod compare;
 mod effects;
 mod numbering;
+mod symbols;
 mod value_set;
 
+pub(crate) use access::pinned_flags;
 pub use access::{Access, Widening};
 pub use compare::{Comparison, Test};
 pub use effects::{Effect, Effects, MemoryCall};
 pub use numbering::{Atom, Base, Linear, Numbering};
+pub use symbols::ObjectRef;
+pub(crate) use symbols::may_return_twice;
+#[cfg(feature = "module")]
+pub(crate) use symbols::{external_names, is_returns_twice_name};
 pub(crate) use value_set::ValueSet;
 
 use cranelift_codegen::ir::{

@@ -11,7 +11,7 @@ pub use table::{Pass, Pipeline};
 
 use crate::context::{Context, Tables};
 use crate::memssa;
-use crate::promises::{CallEffects, Callee};
+use crate::promises::{CallEffects, Callee, DataObject, Symbol};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use rustc_hash::FxHashMap;
@@ -21,6 +21,7 @@ use session::Session;
 pub struct Optimizer {
     options: Options,
     callees: FxHashMap<Callee, CallEffects>,
+    objects: FxHashMap<Symbol, DataObject>,
     tables: Tables,
     report: Report,
 }
@@ -31,6 +32,7 @@ impl Optimizer {
         Self {
             options,
             callees: FxHashMap::default(),
+            objects: FxHashMap::default(),
             tables: Tables::default(),
             report: Report::default(),
         }
@@ -44,6 +46,14 @@ impl Optimizer {
     /// Promises what calls to `callee` may do, for all later runs.
     pub fn declare(&mut self, callee: Callee, effects: CallEffects) {
         self.callees.insert(callee, effects);
+    }
+
+    /// Promises that `symbol` names an object of its own, for all later runs. `None` takes that back.
+    pub fn declare_object(&mut self, symbol: Symbol, object: Option<DataObject>) {
+        match object {
+            Some(object) => self.objects.insert(symbol, object),
+            None => self.objects.remove(&symbol),
+        };
     }
 
     pub(crate) fn callees(&self) -> &FxHashMap<Callee, CallEffects> {
@@ -85,6 +95,10 @@ impl Optimizer {
         let Some(mut session) = self.start(func, isa)? else {
             return Ok(None);
         };
+        if session.may_be_reentered() {
+            session.finish()?;
+            return Ok(None);
+        }
         session.prepare();
         session.find_polls()?;
         let result = session.observe("custom", pass)?;
@@ -106,6 +120,7 @@ impl Optimizer {
     ) -> R {
         let promises = &self.options.promises;
         (self.tables.aliases.effects).reset(func, &self.callees, &promises.volatile);
+        (self.tables.aliases.effects).find_objects(func, &self.objects);
         let mut func = func.clone();
         let mut cx = Context::new(&mut func, isa, promises, &mut self.tables);
         cx.unshare_tables();
@@ -139,6 +154,7 @@ impl Optimizer {
     ) -> Result<Option<Session<'a>>, Error> {
         self.report = Report::default();
         (self.tables.aliases.effects).reset(func, &self.callees, &self.options.promises.volatile);
+        (self.tables.aliases.effects).find_objects(func, &self.objects);
         Session::start(func, isa, &self.options, &mut self.tables, &mut self.report)
     }
 }

@@ -4,13 +4,12 @@ use super::spectre;
 use super::table::{Pass, Scope};
 use super::triage;
 use super::{Error, Options, Report};
+use crate::compat::movable::Movable;
 use crate::compat::shield;
 use crate::context::{Context, Tables};
-use crate::ir::{self, Access};
+use crate::ir;
 use crate::loops::polls;
-use crate::promises::Regions;
-use cranelift_codegen::entity::{EntityRef, EntitySet};
-use cranelift_codegen::ir::{Function, Inst, InstructionData};
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
@@ -24,6 +23,8 @@ pub(super) struct Session<'a> {
     /// Whether the function has polls, once they have been looked for.
     has_polls: Option<bool>,
     has_loops: bool,
+    /// The `can_move` loads, once the function has been prepared.
+    movable: Option<Movable>,
     /// Whether splitting paths could fold a Spectre guard, once that has been asked.
     guards_a_flag: Option<bool>,
     /// Whether triage has found nothing to do, so that the function stays exactly as it is.
@@ -71,6 +72,7 @@ impl<'a> Session<'a> {
             report,
             has_polls: None,
             has_loops: false,
+            movable: None,
             guards_a_flag: None,
             is_passed_over: false,
             seen: SmallVec::new(),
@@ -83,7 +85,7 @@ impl<'a> Session<'a> {
         cx.func.dfg.resolve_all_aliases();
         cx.delete_dead_blocks();
         cx.unshare_tables();
-        pin_inconstant_loads(cx);
+        self.movable = Some(Movable::settle(cx));
         cx.guards = spectre::find_guards(cx.func);
         if triage::may_have_cycle(cx) {
             cx.repeats = polls::repeats::find(cx);
@@ -91,7 +93,17 @@ impl<'a> Session<'a> {
         cx.edits = 0;
     }
 
+    /// Whether a call may return twice. Such a function is left as it is: control arrives along an
+    /// edge that the IR lacks, and what survives in registers and spill slots is a matter of luck
+    /// that any edit may change.
+    pub(super) fn may_be_reentered(&self) -> bool {
+        self.cx.tables.aliases.effects.may_return_twice()
+    }
+
     pub(super) fn run_pipeline(&mut self) -> Result<(), Error> {
+        if self.may_be_reentered() {
+            return Ok(());
+        }
         if self.options.pipeline.is_economical {
             let start = self.options.time_passes.then(Instant::now);
             self.is_passed_over = !triage::assess(&mut self.cx);
@@ -166,6 +178,9 @@ impl<'a> Session<'a> {
         cx.log.pass = name;
         let result = pass(cx);
         cx.delete_dead_blocks();
+        if let Some(movable) = self.movable.as_mut().filter(|_| cx.edits != edits) {
+            movable.reconsider(cx);
+        }
         self.report
             .timings
             .extend(start.map(|start| (name, start.elapsed())));
@@ -205,46 +220,5 @@ impl<'a> Session<'a> {
             self.cx.func.dfg.resolve_all_aliases();
         }
         Ok(())
-    }
-}
-
-/// A load that claims to be constant is only taken at its word if nothing here stores to its region,
-/// and the region is not volatile.
-fn pin_inconstant_loads(cx: &mut Context) {
-    let func = cx.func();
-    if func.dfg.alias_regions.len() == 0 {
-        return;
-    }
-    let mut written = EntitySet::new();
-    let mut constant = EntitySet::new();
-    let insts = || (0..func.dfg.num_insts()).map(Inst::new);
-    for inst in insts() {
-        match func.dfg.insts[inst] {
-            InstructionData::Store { flags, .. } => {
-                written.extend(func.dfg.mem_flags[flags].alias_region())
-            }
-            InstructionData::Load { flags, .. } if func.dfg.mem_flags[flags].readonly() => {
-                constant.extend(func.dfg.mem_flags[flags].alias_region())
-            }
-            _ => {}
-        }
-    }
-    if cx.promises().volatile == Regions::None
-        && !constant.iter().any(|region| written.contains(region))
-    {
-        return;
-    }
-    let loads = insts()
-        .filter(|&inst| func.layout.inst_block(inst).is_some())
-        .filter_map(|inst| Access::of(func, inst));
-    let is_false = |load: &Access| {
-        load.region().is_some_and(|region| written.contains(region))
-            || cx.access(load.inst).is_none()
-    };
-    for load in loads
-        .filter(|load| load.is_constant() && is_false(load))
-        .collect::<Vec<_>>()
-    {
-        cx.set_flags(load.inst, load.speculative_flags());
     }
 }

@@ -3,9 +3,10 @@
 #![expect(clippy::result_large_err, reason = "`ModuleError` is Cranelift's")]
 
 use super::batch;
-use crate::{CallEffects, Callee, Inference, Optimizer, Options};
+use crate::{CallEffects, Callee, DataObject, Inference, Optimizer, Options, Symbol, ir};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, Signature, UserExternalName};
 use cranelift_codegen::isa::{TargetFrontendConfig, TargetIsa};
 use cranelift_module::{
@@ -36,6 +37,8 @@ pub struct OptimizingModule<M> {
     inner: M,
     optimizer: Optimizer,
     inference: Inference,
+    /// The data about which the embedder has said more than the module knows.
+    declared_objects: EntitySet<DataId>,
 }
 
 impl<M: Module> OptimizingModule<M> {
@@ -50,6 +53,7 @@ impl<M: Module> OptimizingModule<M> {
             inner,
             optimizer: Optimizer::new(options),
             inference,
+            declared_objects: EntitySet::new(),
         }
     }
 
@@ -68,6 +72,12 @@ impl<M: Module> OptimizingModule<M> {
         self.optimizer.declare(name_of(id), effects);
     }
 
+    /// Promises that `id` is an object of its own, whether it is imported or defined here.
+    pub fn declare_object(&mut self, id: DataId, object: DataObject) {
+        self.declared_objects.insert(id);
+        (self.optimizer).declare_object(symbol_of(id), Some(object));
+    }
+
     /// What has been declared or inferred about calls to `id`.
     pub fn effects_of(&self, id: FuncId) -> Option<&CallEffects> {
         self.optimizer.effects_of(&name_of(id))
@@ -84,7 +94,42 @@ impl<M: Module> OptimizingModule<M> {
         Ok(())
     }
 
+    /// Tells the optimiser what the module's declarations say about the names that `func` uses.
+    fn look_up_names(&mut self, func: &Function) {
+        let declarations = self.inner.declarations();
+        // An import that is never used need not have been declared.
+        let functions = declarations.get_functions().size_hint().0;
+        let data = declarations.get_data_objects().size_hint().0;
+        for name in ir::external_names(func).filter_map(|name| Callee::named_by(func, name)) {
+            match name {
+                Callee::User(UserExternalName {
+                    namespace: 0,
+                    index,
+                }) if (index as usize) < functions => {
+                    let declared = declarations.get_function_decl(FuncId::from_u32(index));
+                    let text = declared.name.as_deref().unwrap_or_default();
+                    if ir::is_returns_twice_name(text.as_bytes()) {
+                        self.optimizer.declare(name, CallEffects::RETURNS_TWICE);
+                    }
+                }
+                Callee::User(UserExternalName {
+                    namespace: 1,
+                    index,
+                }) if (index as usize) < data => {
+                    let id = DataId::from_u32(index);
+                    if !declarations.get_data_decl(id).linkage.is_final()
+                        && !self.declared_objects.contains(id)
+                    {
+                        self.optimizer.declare_object(name, None);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
     fn optimize(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
+        self.look_up_names(&context.func);
         let isa = self.inner.isa();
         // The passes assume valid input, so a front end's mistakes must be reported first.
         context.verify_if(isa)?;
@@ -105,6 +150,10 @@ impl<M: Module> OptimizingModule<M> {
 
 fn name_of(id: FuncId) -> Callee {
     Callee::User(UserExternalName::new(0, id.as_u32()))
+}
+
+fn symbol_of(id: DataId) -> Symbol {
+    Symbol::User(UserExternalName::new(1, id.as_u32()))
 }
 
 /// Passes methods on to the wrapped module. Provided methods are listed too, since it may
@@ -147,6 +196,20 @@ impl<M: Module> Module for OptimizingModule<M> {
             .define_function_bytes(id, alignment, bytes, relocs)
     }
 
+    fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()> {
+        self.inner.define_data(id, data)?;
+        if !self.declared_objects.contains(id) {
+            // An address computed from it may lead elsewhere, as in a self-relative table.
+            let object = DataObject {
+                size: data.init.size() as u64,
+                readonly: !self.declarations().get_data_decl(id).writable,
+                bounds_pointers: false,
+            };
+            (self.optimizer).declare_object(symbol_of(id), Some(object));
+        }
+        Ok(())
+    }
+
     forward! {
         fn isa(&self) -> &dyn TargetIsa;
         fn declarations(&self) -> &ModuleDeclarations;
@@ -169,7 +232,6 @@ impl<M: Module> Module for OptimizingModule<M> {
             -> ModuleResult<DataId>;
         fn declare_anonymous_data(&mut self, writable: bool, tls: bool) -> ModuleResult<DataId>;
         fn declare_func_in_func(&mut self, id: FuncId, func: &mut Function) -> FuncRef;
-        fn define_data(&mut self, id: DataId, data: &DataDescription) -> ModuleResult<()>;
     }
 }
 

@@ -6,6 +6,7 @@
 //! function %scale(i64, i64) {
 //!     ; promise: no-alias(v0) dereferenceable(v0, 64) unshared(region0)
 //!     region0 = 0 "samples"
+//!     gv0 = symbol %table ; object: 256 readonly
 //!     fn0 = %sin(f64) -> f64 ; effects: pure
 //!     fn1 = %log(i64) ; effects: reads(arguments) writes(7) no-capture
 //! ```
@@ -13,9 +14,11 @@
 //! `docs/embedding.md` lists the words.
 
 use super::{Comment, Error, SourceFile, SourceFunction};
-use crate::{CallEffects, Callee, Inference, ParamPromise, Promises, Reach, Regions};
+use crate::{
+    CallEffects, Callee, DataObject, Inference, ParamPromise, Promises, Reach, Regions, Symbol,
+};
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{AliasRegion, Function, Value};
+use cranelift_codegen::ir::{AliasRegion, Function, GlobalValueData, Value};
 use rustc_hash::FxHashMap;
 
 /// What the comments of a [`SourceFile`] declare.
@@ -24,6 +27,8 @@ use rustc_hash::FxHashMap;
 pub struct Declarations {
     /// The effects of callees, which hold throughout the file.
     pub effects: FxHashMap<Callee, CallEffects>,
+    /// The objects that symbols name, which hold throughout the file.
+    pub objects: FxHashMap<Symbol, DataObject>,
     /// The promises about each function.
     pub promises: Vec<Promises>,
     /// How much may be inferred about the functions that the file defines.
@@ -31,7 +36,7 @@ pub struct Declarations {
 }
 
 impl SourceFile {
-    /// Reads the `; effects:` and `; promise:` comments. They add to the promises in `base`.
+    /// Reads the `; effects:`, `; object:` and `; promise:` comments. They add to the promises in `base`.
     pub fn declarations(&self, base: &Promises) -> Result<Declarations, Error> {
         let mut declarations = Declarations::default();
         let mut shared = base.clone();
@@ -77,6 +82,13 @@ impl Declarations {
         comment: &Comment,
         promises: &mut Promises,
     ) -> Parsed {
+        // Anywhere else it is prose, as it was before objects could be declared.
+        if let (Some(("object", text)), AnyEntity::GlobalValue(global)) =
+            (comment.body().split_once(':'), comment.entity)
+        {
+            let func = &function.func;
+            return self.read_object(func, &func.global_values[global], text);
+        }
         let Some((keyword @ ("promise" | "effects"), text)) = comment.body().split_once(':') else {
             return Ok(());
         };
@@ -105,6 +117,30 @@ impl Declarations {
         match self.effects.insert(callee, effects.clone()) {
             Some(earlier) if earlier != effects => {
                 Err("other effects have been declared for this function".to_owned())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn read_object(&mut self, func: &Function, global: &GlobalValueData, text: &str) -> Parsed {
+        let GlobalValueData::Symbol { name, .. } = global else {
+            return Err("`object:` belongs after a `symbol`".to_owned());
+        };
+        let symbol = Symbol::named_by(func, name)
+            .ok_or("a libcall or known symbol cannot be declared an object")?;
+        let (size, readonly) = match text.split_whitespace().collect::<Vec<_>>()[..] {
+            [size] => (size, false),
+            [size, "readonly"] => (size, true),
+            _ => return Err("expected `object: BYTES` or `object: BYTES readonly`".to_owned()),
+        };
+        let size = (size.parse()).map_err(|_| format!("`{size}` is not a size"))?;
+        let object = DataObject {
+            readonly,
+            ..DataObject::new(size)
+        };
+        match self.objects.insert(symbol, object) {
+            Some(earlier) if earlier != object => {
+                Err("another object has been declared for this symbol".to_owned())
             }
             _ => Ok(()),
         }
@@ -168,10 +204,11 @@ fn add_effect(effects: &mut CallEffects, word: &Word, is_first: bool, func: &Fun
         (name @ ("captures" | "no-capture"), []) => effects.captures = name == "captures",
         (name @ ("may-trap" | "no-trap"), []) => effects.may_trap = name == "may-trap",
         (name @ ("returns" | "may-hang"), []) => effects.returns = name == "returns",
+        ("returns-twice", []) => effects.returns_twice = true,
         _ => {
             return Err(format!(
                 "unknown effect `{}`; expected unknown, pure, read-only, reads(...), writes(...), \
-                 captures, no-capture, may-trap, no-trap, returns or may-hang",
+                 captures, no-capture, may-trap, no-trap, returns, may-hang or returns-twice",
                 word.text
             ));
         }

@@ -61,6 +61,9 @@ impl SourceFile {
         for (callee, effects) in declarations.effects {
             optimizer.declare(callee, effects);
         }
+        for (symbol, object) in declarations.objects {
+            optimizer.declare_object(symbol, Some(object));
+        }
         let functions = self.functions.iter_mut().zip(declarations.promises);
         let mut batch: Vec<_> = functions
             .map(|(function, promises)| Definition {

@@ -109,6 +109,7 @@ fn infer(
         captures: summary.leaked.contains(Sources::ARGUMENTS),
         may_trap: summary.may_trap,
         returns: summary.returns,
+        returns_twice: false,
         inferred: true,
     })
 }
@@ -118,7 +119,7 @@ fn is_opaque(func: &Function, model: &Effects, inst: Inst) -> bool {
     let opcode = ir::opcode(func, inst);
     match model.of(func, inst) {
         Effect::Barrier | Effect::Register => true,
-        Effect::Call(callee) => *callee == CallEffects::UNKNOWN,
+        Effect::Call(callee) => *callee == CallEffects::UNKNOWN || callee.returns_twice,
         Effect::Exit => opcode.is_call(),
         Effect::Pure => matches!(
             opcode,
