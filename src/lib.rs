@@ -26,6 +26,8 @@ pub mod alias;
 pub mod cfg;
 mod compat;
 mod context;
+#[allow(dead_code, unused_imports)]
+mod cost;
 pub mod edit;
 pub mod ir;
 pub mod loops;

@@ -11,6 +11,7 @@ const LAYERS: &[&[&str]] = &[
     &["memssa"],
     &["context"],
     &["edit"],
+    &["cost"],
     &["loops"],
     &["passes", "compat"],
     &["pipeline"],

@@ -16,7 +16,6 @@
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Effects};
-use crate::loops::{Invariance, Pressure};
 use crate::remark::Transform;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Value};
 use cranelift_codegen::settings::OptLevel;
@@ -49,8 +48,7 @@ pub(crate) fn run(cx: &mut Context) {
             if unanchored_peak <= MAX_WAITING {
                 continue;
             }
-            let pressure = pressure
-                .get_or_insert_with(|| Pressure::of(cx, &body, &Invariance::of(cx.func(), &body)));
+            let pressure = pressure.get_or_insert_with(|| body.pressure(cx));
             let func = cx.func();
             let spare = pressure.spare_between_calls(func.dfg.value_type(load.value));
             let (anchors, peak) = schedule(func, block, spare.clamp(2, MAX_WAITING));

@@ -89,6 +89,14 @@ impl Body {
         ir::insts_of(func, &self.blocks)
     }
 
+    /// The registers that the loop has to spare.
+    pub(crate) fn pressure(&self, cx: &mut Context) -> crate::cost::Pressure {
+        let invariance = super::Invariance::of(cx.func(), self);
+        crate::cost::Pressure::of(cx, &self.blocks, |cx, value| {
+            invariance.contains(cx.func(), self, value)
+        })
+    }
+
     /// How many instructions there are.
     pub fn size(&self, func: &Function) -> usize {
         self.insts(func).count()

@@ -8,9 +8,9 @@ mod induction;
 mod invariance;
 mod memory;
 pub(crate) mod polls;
-mod pressure;
 mod restructure;
 
+pub(crate) use crate::cost::Pressure;
 pub use addressable::Addressable;
 pub(crate) use addressable::is_in_slot;
 pub use body::{Body, LoopEntry, MAX_HEIGHT};
@@ -19,4 +19,3 @@ pub use first_trip::FirstTrip;
 pub use induction::{Counter, Evolution, Induction, Step};
 pub use invariance::Invariance;
 pub use memory::LoopMemory;
-pub use pressure::Pressure;

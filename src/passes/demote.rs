@@ -40,7 +40,7 @@ pub(crate) fn run(cx: &mut Context) {
     let mut crowded = Vec::new();
     for body in cx.innermost_loops() {
         if body.size(cx.func()) >= MIN_SIZE && body.is_acyclic(cx) && has_home(cx, &body) {
-            let pressure = Pressure::of(cx, &body, &Invariance::of(cx.func(), &body));
+            let pressure = body.pressure(cx);
             if pressure.is_exceeded() {
                 crowded.push((body, pressure));
             }

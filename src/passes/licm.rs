@@ -182,9 +182,7 @@ impl Hoister<'_> {
                 Some(load.speculative_flags())
             }
         };
-        let pressure = (self.pressure).get_or_insert_with(|| {
-            Pressure::of(cx, self.body, &Invariance::of(cx.func(), self.body))
-        });
+        let pressure = (self.pressure).get_or_insert_with(|| self.body.pressure(cx));
         // Every entry would pay for the load and its register.
         let rare = (self.rare).get_or_insert_with(|| self.body.rare_blocks(cx));
         if rare.contains(&ir::block_of(cx.func(), load.inst)) && !pressure.is_steering(load.value) {

@@ -83,7 +83,7 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
         return None;
     }
     let memory = LoopMemory::of(cx, body);
-    let mut pressure = Pressure::of(cx, body, &invariance);
+    let mut pressure = body.pressure(cx);
     let mut gains = FxHashMap::<Block, usize>::default();
     let mut invariants = Vec::new();
     let mut can_unswitch = false;

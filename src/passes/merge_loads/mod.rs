@@ -23,7 +23,6 @@ use crate::cfg::{Edge, Structure};
 use crate::context::Context;
 use crate::edit::{self, Variable};
 use crate::ir::{self, Access, Effect, Effects};
-use crate::loops::{Invariance, Pressure};
 use crate::remark::{Reason, Transform};
 use cranelift_codegen::ir::{Block, Inst, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -86,8 +85,7 @@ pub(crate) fn run(cx: &mut Context) {
     let mut pressures = FxHashMap::default();
     let carriers: FxHashSet<_> = merges.iter().filter_map(|merge| merge.carried_by).collect();
     for body in bodies.iter().filter(|body| carriers.contains(&body.header)) {
-        let invariance = Invariance::of(cx.func(), body);
-        pressures.insert(body.header, Pressure::of(cx, body, &invariance));
+        pressures.insert(body.header, body.pressure(cx));
     }
     let mut landings = FxHashMap::default();
     for merge in &merges {

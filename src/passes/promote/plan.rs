@@ -347,6 +347,6 @@ impl Planner<'_> {
     }
 
     fn pressure(&mut self, cx: &mut Context) -> &mut Pressure {
-        (self.pressure).get_or_insert_with(|| Pressure::of(cx, self.body, self.invariance))
+        (self.pressure).get_or_insert_with(|| self.body.pressure(cx))
     }
 }

@@ -52,7 +52,7 @@ pub(super) fn find(
         passed,
         rare,
         memory: &memory,
-        pressure: Pressure::of(cx, body, &Invariance::of(cx.func(), body)),
+        pressure: body.pressure(cx),
         varying: FxHashSet::default(),
         hopeless: FxHashSet::default(),
         unbounded: None,

@@ -100,7 +100,7 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
         }
     }
     let clusters = cluster(cx, body, &invariance, &sites);
-    let mut pressure = Pressure::of(cx, body, &invariance);
+    let mut pressure = body.pressure(cx);
     let mut plan = Plan {
         tests: Vec::new(),
         groups: Vec::new(),
