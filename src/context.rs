@@ -4,14 +4,15 @@
 //! the edges and MemorySSA up to date. Analyses are computed when first asked for.
 
 use crate::alias::{AliasAnalysis, Location};
-use crate::cfg::{Edge, Graph, Structure};
+use crate::budget::{self, Budget};
+use crate::cfg::{Edge, Graph, Holding, PhiWeb, Structure};
 use crate::ir::{self, Access, Effect, Linear, Numbering};
 use crate::memssa::{self, MemorySsa, Query, State, Walker};
 use crate::promises::Promises;
-use crate::remark::{Refusal, Remark, Transform};
+use crate::remark::{Reason, Refusal, Remark, Transform};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::ir::{Block, Function, Inst, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Type, Value};
 use cranelift_codegen::isa::TargetIsa;
 use std::sync::Arc;
 
@@ -54,11 +55,28 @@ pub(crate) struct Tables {
     pub guessed_numbering: Numbering,
     pub ssa: MemorySsa,
     pub walker: Walker,
+    pub phi_web: PhiWeb<Holding>,
     pub structure: Arc<Structure>,
     pub inst_marks: SecondaryMap<Inst, InstMarks>,
     pub block_marks: SecondaryMap<Block, BlockMarks>,
     /// Blocks that may be unreachable.
     pub maybe_dead: Vec<Block>,
+}
+
+impl Tables {
+    fn reset(&mut self, func: &Function, isa: &dyn TargetIsa) {
+        self.graph.compute(func);
+        self.aliases.reset(isa.pointer_type());
+        self.walker.reset(func);
+        self.inst_marks.clear();
+        self.block_marks.clear();
+        self.maybe_dead.clear();
+        let dead = func
+            .layout
+            .blocks()
+            .filter(|&b| !self.graph.is_reachable(b));
+        self.maybe_dead.extend(dead);
+    }
 }
 
 /// The record of what passes decide.
@@ -95,8 +113,9 @@ pub struct Context<'a> {
     pub(crate) seen_transforms: Option<usize>,
     /// How many edits have been made.
     pub(crate) edits: usize,
-    /// How many more instructions copying may add.
-    pub(crate) growth_left: usize,
+    pub(crate) budget: Budget,
+    /// The values that stand in for all others of their type once the budget is overdrawn.
+    pub(crate) placeholders: Vec<(Type, Value)>,
     /// The Spectre guards of the input.
     pub(crate) guards: Vec<Inst>,
     /// Loads of the input that Cranelift would merge with an earlier one, each with that one.
@@ -110,17 +129,7 @@ impl<'a> Context<'a> {
         promises: &'a Promises,
         tables: &'a mut Tables,
     ) -> Self {
-        tables.graph.compute(func);
-        tables.aliases.reset(isa.pointer_type());
-        tables.walker.reset(func);
-        tables.inst_marks.clear();
-        tables.block_marks.clear();
-        tables.maybe_dead.clear();
-        let dead = func
-            .layout
-            .blocks()
-            .filter(|&b| !tables.graph.is_reachable(b));
-        tables.maybe_dead.extend(dead);
+        tables.reset(func, isa);
         Self {
             func,
             isa,
@@ -130,10 +139,24 @@ impl<'a> Context<'a> {
             log: Log::default(),
             seen_transforms: None,
             edits: 0,
-            growth_left: 0,
+            budget: Budget::default(),
+            placeholders: Vec::new(),
             guards: Vec::new(),
             repeats: Vec::new(),
         }
+    }
+
+    /// Forgets all that was known and done, for a function that has been put back as it was given.
+    pub(crate) fn restart(&mut self) {
+        self.tables.reset(self.func, self.isa);
+        self.valid = Validity::default();
+        self.log.transforms = 0;
+        self.log.remarks.iter_mut().for_each(Vec::clear);
+        (self.seen_transforms, self.edits) = (None, 0);
+        self.budget = Budget::default();
+        self.placeholders.clear();
+        self.guards.clear();
+        self.repeats.clear();
     }
 
     /// The function.
@@ -156,6 +179,12 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn graph(&self) -> &Graph {
         &self.tables.graph
+    }
+
+    /// The value that `edge` passes to parameter `position`. See [`Graph::arg`].
+    #[inline]
+    pub fn arg(&self, edge: Edge, position: usize) -> Option<Value> {
+        self.graph().arg(self.func, edge, position)
     }
 
     /// What `inst` does.
@@ -192,11 +221,6 @@ impl<'a> Context<'a> {
     /// Whether a register can stand in for the bytes that `access` touches.
     pub fn can_replace(&self, access: &Access) -> bool {
         access.is_transparent(self.isa.endianness()) && !self.is_poll(access.inst)
-    }
-
-    /// Whether the budget allows copying `size` more instructions.
-    pub fn can_grow(&self, size: usize) -> bool {
-        size <= self.growth_left
     }
 
     /// Whether `inst` is a poll: a load or call through which another thread may stop a loop. A
@@ -372,6 +396,23 @@ impl<'a> Context<'a> {
         memssa::verify(self.func, graph, &aliases.effects, ssa)
     }
 
+    /// Checks what edits keep besides MemorySSA: the function's size, and the branch arguments.
+    pub(crate) fn verify_counts(&self) -> Result<(), String> {
+        let func = self.func();
+        for (edge, _) in func.layout.blocks().flat_map(|b| self.graph().edges(b)) {
+            let mut args = edge.args(func).into_iter().enumerate();
+            let resolve = |value| func.dfg.resolve_aliases(value);
+            if args.any(|(at, arg)| self.arg(edge, at) != arg.as_value().map(resolve)) {
+                return Err(format!("the arguments of {edge:?} are out of date"));
+            }
+        }
+        let (size, charged) = (budget::size_of(func, &func.layout), self.budget.size());
+        match size == charged {
+            true => Ok(()),
+            false => Err(format!("the size is {size}, but edits charged {charged}")),
+        }
+    }
+
     /// The edge from `from` to `to`; the first, if there are several.
     pub fn edge_between(&self, from: Block, to: Block) -> Option<Edge> {
         let mut edges = self.graph().edges(from);
@@ -380,7 +421,8 @@ impl<'a> Context<'a> {
             .map(|(edge, _)| edge)
     }
 
-    /// Asks leave to apply `transform`, and records it. Past the bisect limit the answer is no.
+    /// Asks leave to apply `transform`, and records it. Past the bisect limit the answer is no, as
+    /// it is once the pass has used up the function's budget.
     #[must_use]
     pub fn attempt(
         &mut self,
@@ -389,6 +431,10 @@ impl<'a> Context<'a> {
         inst: Option<Inst>,
     ) -> bool {
         if self.log.bisect_limit == Some(self.log.transforms) {
+            return false;
+        }
+        if !self.budget.allows_transform() {
+            self.decline(transform, header, inst, Reason::Budget);
             return false;
         }
         self.log.transforms += 1;

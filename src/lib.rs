@@ -23,6 +23,7 @@
 #![cfg_attr(not(feature = "testing"), forbid(unsafe_code))]
 
 pub mod alias;
+mod budget;
 pub mod cfg;
 mod compat;
 mod context;

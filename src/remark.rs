@@ -60,6 +60,7 @@ described! {
         UnrollLoop = "unroll-loop": "run several trips for each test of the bound",
         Anchor = "anchor": "compute values next to their loads, so that fewer are live at once",
         Peephole = "peephole": "rewrite an instruction into a cheaper form",
+        RunPass = "run-pass": "run this pass on the function",
         Demote = "demote": "read a value from memory instead of spilling it",
     }
 }

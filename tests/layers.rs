@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 const LAYERS: &[&[&str]] = &[
     &["promises", "remark"],
     &["ir"],
-    &["cfg", "alias"],
+    &["budget", "cfg", "alias"],
     &["memssa"],
     &["context"],
     &["edit"],

@@ -3,12 +3,15 @@
 
 #![cfg(feature = "testing")]
 
+use clif_opt::cfg::Edge;
 use clif_opt::testing::check::{Effort, check};
 use clif_opt::testing::shapes::{self, Shape};
 use clif_opt::testing::target::x86_64;
 use clif_opt::text::SourceFile;
-use clif_opt::{Growth, Optimizer, Options, Reason, Remark, Transform, ir};
-use cranelift_codegen::ir::Function;
+use clif_opt::{Context, Growth, Optimizer, Options, Reason, Remark, Transform, ir};
+use cranelift_codegen::ir::{
+    AliasRegionData, Block, Function, InstBuilder, MemFlagsData, Value, types,
+};
 
 /// Triage passes over some shapes, so each is tried without it too.
 const PIPELINES: [&str; 2] = ["default", "exhaustive"];
@@ -30,22 +33,14 @@ fn optimize(func: &mut Function, pipeline: &str, growth: Growth) -> Vec<Transfor
     applied.map(|remark| remark.transform).collect()
 }
 
-/// Compares with a run that may copy nothing, since promotion adds instructions of its own. The
-/// last loop to be copied may overdraw the budget by its tests, hence the factor.
+/// Checks that the output is at most three times the input, plus a constant.
 fn assert_within_budget(mut func: Function, pipeline: &str) -> Vec<Transform> {
-    let growth = Growth::default();
-    let budget = growth.instructions + shapes::size(&func) * growth.percent / 100;
-    let mut uncopied = func.clone();
-    let nothing = Growth {
-        instructions: 0,
-        percent: 0,
-    };
-    optimize(&mut uncopied, pipeline, nothing);
-    let transforms = optimize(&mut func, pipeline, growth);
-    let added = shapes::size(&func).saturating_sub(shapes::size(&uncopied));
+    let before = shapes::size(&func);
+    let transforms = optimize(&mut func, pipeline, Growth::default());
+    let after = shapes::size(&func);
     assert!(
-        added <= 2 * budget,
-        "{} grew by {added} of {budget}",
+        after <= 3 * before + 4000,
+        "{}: {before} to {after}",
         func.name
     );
     transforms
@@ -58,6 +53,87 @@ fn every_shape_stays_within_the_stack_and_the_budget() {
             assert_within_budget(shape.with_size(5000), pipeline);
         }
     }
+}
+
+#[test]
+fn copies_are_charged_for_their_tables_and_arguments() {
+    for shape in [shapes::BIG_TABLE, shapes::WIDE_CALL] {
+        let [small, large] = [2, 3000].map(|pieces| {
+            let mut func = shape.with_pieces(pieces);
+            let before = shapes::size(&func);
+            optimize(&mut func, "exhaustive", Growth::default());
+            shapes::size(&func).saturating_sub(before)
+        });
+        assert!(small > 10, "{} is worth copying", shape.name);
+        assert!(large < 1000, "{} grew by {large}", shape.name);
+    }
+}
+
+/// Runs `pass` on a function of two blocks, and checks whether it was undone.
+fn assert_undone(is_undone: bool, pass: impl FnOnce(&mut Context, Block, Value)) {
+    let text = "function %f(i64) {\nblock0(v0: i64):\njump block1\nblock1:\nreturn\n}";
+    let input = cranelift_reader::parse_functions(text).unwrap().remove(0);
+    let (mut func, mut options) = (input.clone(), Options::default());
+    options.remarks = true;
+    let mut optimizer = Optimizer::new(options);
+    let pass = |cx: &mut Context| pass(cx, Block::from_u32(0), Value::from_u32(0));
+    let result = optimizer.edit(&mut func, &*x86_64(), pass).unwrap();
+    assert_eq!((result.is_none(), func == input), (is_undone, is_undone));
+    let remarks = optimizer.report().remarks.iter().map(Remark::to_string);
+    let expected = is_undone.then_some("custom: declined run-pass: budget");
+    assert!(remarks.eq(expected));
+}
+
+#[test]
+fn a_pass_that_overfills_a_block_is_undone() {
+    for (count, is_undone) in [(65_535, false), (65_536, true), (70_000, true)] {
+        assert_undone(is_undone, |cx, entry, value| {
+            for _ in 0..count {
+                cx.push_param(Block::from_u32(1), types::I64);
+                cx.push_arg(Edge::new(entry, 0), value);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_pass_that_overfills_the_table_of_flags_is_undone() {
+    for (count, is_undone) in [(1000, false), (70_000, true)] {
+        assert_undone(is_undone, |cx, entry, value| {
+            let loaded = cx.append(entry, |at| {
+                at.ins().load(types::I8, MemFlagsData::new(), value, 0)
+            });
+            let load = ir::defining_inst(cx.func(), loaded).unwrap();
+            for user_id in 0..count {
+                let region = cx.append(entry, |at| {
+                    let description = "".into();
+                    (at.func.dfg.alias_regions).insert(AliasRegionData {
+                        user_id,
+                        description,
+                    })
+                });
+                cx.set_flags(load, MemFlagsData::new().with_alias_region(Some(region)));
+            }
+        });
+    }
+}
+
+/// More values leave the loop than one block can take as parameters.
+#[test]
+fn seventy_thousand_values_leave_a_loop() {
+    let mut file = SourceFile::parse("live_out", &shapes::LIVE_OUT.text(70_000)).unwrap();
+    let func = &mut file.functions[0].func;
+    let growth = Growth {
+        instructions: 1_000_000,
+        percent: 0,
+    };
+    optimize(func, "loop-form,peel,version", growth);
+    assert!(
+        func.layout
+            .blocks()
+            .all(|block| func.dfg.num_block_params(block) <= 65_535)
+    );
+    file.verify(&*x86_64()).unwrap();
 }
 
 #[test]
@@ -83,7 +159,12 @@ fn up_to_twenty_invariant_conditions_stay_within_the_budget() {
     for pipeline in PIPELINES {
         let funcs = (1..=20).map(|count| shapes::INVARIANT_BRANCHES.with_pieces(count));
         let transforms: Vec<_> = funcs
-            .flat_map(|func| assert_within_budget(func, pipeline))
+            .flat_map(|mut func| {
+                let before = shapes::size(&func);
+                let transforms = optimize(&mut func, pipeline, Growth::default());
+                assert!(shapes::size(&func) <= before + 2 * Growth::default().instructions);
+                transforms
+            })
             .collect();
         assert!(transforms.contains(&Transform::UnswitchFull));
     }

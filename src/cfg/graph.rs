@@ -11,9 +11,14 @@ use crate::ir;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Value};
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
 use std::mem::{replace, take};
+
+/// Cranelift finds a branch argument by counting from the first, so an edge that has more than
+/// this many keeps a copy of them that can be indexed.
+const MAX_COUNTED_ARGS: usize = 16;
 
 /// One destination of one terminator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -53,6 +58,7 @@ impl Edge {
     }
 
     /// The value passed to parameter `position`, unless a `try_call` produces it on the edge.
+    /// This takes time in proportion to `position`, which [`Graph::arg`] does not.
     pub fn arg(self, func: &Function, position: usize) -> Option<Value> {
         let arg = self.call(func).args(&func.dfg.value_lists).nth(position);
         Some(func.dfg.resolve_aliases(arg?.as_value()?))
@@ -88,6 +94,8 @@ struct Node {
 #[derive(Default)]
 pub struct Graph {
     nodes: SecondaryMap<Block, Node>,
+    /// The arguments of the edges that have many. Entries for other edges are stale.
+    wide_args: FxHashMap<Edge, Vec<BlockArg>>,
     entry: PackedOption<Block>,
     clock: u32,
     queue: VecDeque<Block>,
@@ -99,6 +107,7 @@ impl Graph {
     pub fn compute(&mut self, func: &Function) {
         self.nodes.clear();
         self.nodes.resize(func.dfg.num_blocks());
+        self.wide_args = FxHashMap::default();
         self.clock = 0;
         self.entry = func.layout.entry_block().into();
         for from in func.layout.blocks() {
@@ -146,6 +155,61 @@ impl Graph {
     pub fn edges(&self, block: Block) -> impl Iterator<Item = (Edge, Block)> {
         let succs = self.succs(block).iter().enumerate();
         succs.map(move |(index, &to)| (Edge::new(block, index), to))
+    }
+
+    /// The value that `edge` passes to parameter `position`, with aliases resolved, unless a
+    /// `try_call` produces it on the edge. This takes constant time.
+    #[inline]
+    pub fn arg(&self, func: &Function, edge: Edge, position: usize) -> Option<Value> {
+        if position < MAX_COUNTED_ARGS {
+            return edge.arg(func, position);
+        }
+        let arg = self.wide_args.get(&edge)?.get(position)?;
+        Some(func.dfg.resolve_aliases(arg.as_value()?))
+    }
+
+    /// The values that reachable blocks pass to parameter `position` of `block`.
+    #[inline]
+    pub fn incoming(
+        &self,
+        func: &Function,
+        block: Block,
+        position: usize,
+    ) -> impl Iterator<Item = Value> {
+        (self.preds(block)).filter_map(move |edge| self.arg(func, edge, position))
+    }
+
+    /// Catches up with new arguments of `edge`, whose destination is `call`.
+    #[inline]
+    pub(crate) fn args_changed(&mut self, func: &Function, edge: Edge, call: BlockCall) {
+        let args = call.args(&func.dfg.value_lists);
+        if args.len() > MAX_COUNTED_ARGS {
+            self.wide_args.insert(edge, args.collect());
+        }
+    }
+
+    /// Catches up with one more argument at the end of `call`, the destination of `edge`.
+    pub(crate) fn arg_pushed(&mut self, func: &Function, edge: Edge, call: BlockCall) {
+        let mut args = call.args(&func.dfg.value_lists);
+        if args.len() <= MAX_COUNTED_ARGS + 1 {
+            return self.args_changed(func, edge, call);
+        }
+        let known = self.wide_args.get_mut(&edge);
+        known.expect("the edge was wide").extend(args.next_back());
+    }
+
+    /// Catches up with new arguments on any edges out of `block`.
+    pub(crate) fn operands_changed(&mut self, func: &Function, block: Block) {
+        for (index, &call) in ir::destinations(func, block).iter().enumerate() {
+            self.args_changed(func, Edge::new(block, index), call);
+        }
+    }
+
+    /// Catches up with Cranelift's `resolve_all_aliases`, after which aliases mean nothing.
+    pub(crate) fn aliases_resolved(&mut self, func: &Function) {
+        if !take(&mut self.wide_args).is_empty() {
+            (func.layout.blocks()).for_each(|block| self.operands_changed(func, block));
+        }
     }
 
     /// The reachable blocks in reverse postorder.
@@ -214,6 +278,7 @@ impl Graph {
         for (index, call) in ir::destinations(func, from).iter().enumerate() {
             let to = call.block(&func.dfg.value_lists);
             let position = self.list(Edge::new(from, index), to);
+            self.args_changed(func, Edge::new(from, index), *call);
             let node = &mut self.nodes[from];
             node.succs.push(to);
             node.listed_at.push(position);

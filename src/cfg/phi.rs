@@ -6,11 +6,20 @@
 //! between the two, always equals that node. This holds in irreducible graphs too, so keeping
 //! just the needed phis gives the same form as iterated dominance frontiers.
 //!
-//! The search is usually over after a look at the phi's own inputs. MemorySSA, the construction
-//! of block parameters and their clean-up all share it.
+//! The search is usually over after a look at the phi's own inputs. That suits MemorySSA, whose
+//! phis come into doubt a few at a time. Block parameters are decided in batches, by `phi_web`.
 
+use cranelift_codegen::ir::{Block, Value};
 use rustc_hash::FxHashMap;
 use std::hash::Hash;
+
+/// What a variable holds while its block parameters are being decided.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Holding {
+    Value(Value),
+    /// Whatever it holds on entry to this block.
+    Entry(Block),
+}
 
 /// Values that flow into each other through phis.
 pub(crate) trait PhiGraph {

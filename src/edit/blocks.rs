@@ -1,5 +1,6 @@
 //! Edits to blocks, their parameters and the edges between them.
 
+use crate::budget::{self, MAX_BLOCK_PARAMS};
 use crate::cfg::{Change, Edge};
 use crate::context::{BlockMarks, Context, Tables};
 use crate::ir;
@@ -18,7 +19,7 @@ impl Context<'_> {
         let block = self.func.dfg.make_block();
         self.func.layout.insert_block_after(block, after);
         for &ty in params {
-            self.func.dfg.append_block_param(block, ty);
+            self.push_param(block, ty);
         }
         self.tables.maybe_dead.push(block);
         block
@@ -39,12 +40,20 @@ impl Context<'_> {
         if let Some(old) = old {
             self.remove_inst(old);
         }
+        let kept = self.func.layout.last_inst(block);
         let new = build(&mut FuncCursor::new(self.func).at_bottom(block));
         if let Some(old) = old {
             self.inherit(old, new);
         }
         self.refresh_edges(block);
-        self.note_inserted(new);
+        let mut next = match kept {
+            Some(kept) => self.func.layout.next_inst(kept),
+            None => self.func.layout.first_inst(block),
+        };
+        while let Some(inst) = next {
+            self.note_inserted(inst);
+            next = self.func.layout.next_inst(inst);
+        }
     }
 
     /// Ends `block` with a jump.
@@ -63,7 +72,11 @@ impl Context<'_> {
     /// Replaces the arguments of `edge`.
     pub fn set_args(&mut self, edge: Edge, args: &[BlockArg]) {
         let (call, pool) = call_mut(self.func, edge);
+        self.budget.refund(call.len(pool));
+        self.budget.charge(args.len());
         *call = BlockCall::new(call.block(pool), args.iter().copied(), pool);
+        let call = *call;
+        self.tables.graph.args_changed(self.func, edge, call);
         self.edits += 1;
         self.tables.walker.forget();
     }
@@ -139,7 +152,7 @@ impl Context<'_> {
                     .func
                     .dfg
                     .value_type(self.func.dfg.block_params(target)[position]);
-                *arg = self.func.dfg.append_block_param(block, ty).into();
+                *arg = self.push_param(block, ty).into();
             }
         }
         self.set_jump(block, target, &onward);
@@ -192,6 +205,7 @@ impl Context<'_> {
         let tail: Vec<_> =
             std::iter::successors(Some(first), |&i| self.func.layout.next_inst(i)).collect();
         for inst in tail {
+            self.budget.refund(budget::weight(self.func, inst));
             self.func.layout.remove_inst(inst);
         }
         self.set_terminator(block, |at| at.ins().trap(code));
@@ -233,13 +247,23 @@ impl Context<'_> {
 
     /// Appends a parameter to `block`. Each edge into it then needs [`Self::push_arg`].
     pub fn push_param(&mut self, block: Block, ty: Type) -> Value {
+        if self.func.dfg.num_block_params(block) >= MAX_BLOCK_PARAMS {
+            self.budget.overdraw();
+            return self.placeholder(ty);
+        }
         self.func.dfg.append_block_param(block, ty)
     }
 
     /// Appends an argument to `edge`.
     pub fn push_arg(&mut self, edge: Edge, value: Value) {
         let (call, pool) = call_mut(self.func, edge);
+        if call.len(pool) >= MAX_BLOCK_PARAMS {
+            return self.budget.overdraw();
+        }
         call.append_argument(value, pool);
+        let call = *call;
+        self.tables.graph.arg_pushed(self.func, edge, call);
+        self.budget.charge(1);
         self.edits += 1;
     }
 

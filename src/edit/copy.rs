@@ -76,7 +76,7 @@ impl Context<'_> {
                 self.set_cold(last);
             }
             self.inherit_block(block, last);
-            for position in 0..types.len() {
+            for position in 0..self.func.dfg.num_block_params(last) {
                 let [old, new] = [block, last].map(|b| self.func.dfg.block_params(b)[position]);
                 self.share_labels(old, new);
                 copy.values.insert(old, new);
@@ -104,7 +104,7 @@ impl Context<'_> {
             }
             self.refresh_edges(twin);
         }
-        self.growth_left = self.growth_left.saturating_sub(copy.insts.len());
+        self.budget.charge(self.size_of(&copy.order));
         copy
     }
 
@@ -159,8 +159,8 @@ impl Context<'_> {
         is_beyond: &dyn Fn(Block) -> bool,
     ) -> Value {
         match self.func.dfg.value_def(value) {
-            ValueDef::Param(block, position) if block == edge.target(self.func) => edge
-                .arg(self.func, position)
+            ValueDef::Param(block, position) if block == edge.target(self.func) => self
+                .arg(edge, position)
                 .expect("the edge is no `try_call`'s"),
             ValueDef::Result(inst, position) if is_beyond(ir::block_of(self.func, inst)) => {
                 let copy = self.copy_to_edge(inst, edge, is_beyond);

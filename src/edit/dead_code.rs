@@ -82,10 +82,7 @@ impl Context<'_> {
                     .iter()
                     .for_each(|&arg| need(&mut work, arg)),
                 ValueDef::Param(block, position) => {
-                    let args = self
-                        .graph()
-                        .preds(block)
-                        .filter_map(|edge| edge.arg(func, position));
+                    let args = self.graph().incoming(func, block, position);
                     args.for_each(|arg| need(&mut work, arg));
                 }
                 ValueDef::Union(..) => unreachable!("only the e-graph makes unions"),

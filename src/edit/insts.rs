@@ -1,5 +1,6 @@
 //! Edits within blocks.
 
+use crate::budget;
 use crate::context::{Context, InstMarks, Tables};
 use crate::ir;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -54,9 +55,10 @@ impl Context<'_> {
     /// Moves `inst`, which is no terminator, ahead of `before`.
     pub fn move_before(&mut self, inst: Inst, before: Inst) {
         if inst != before {
-            self.remove_inst(inst);
+            self.unlink(inst);
+            self.func.layout.remove_inst(inst);
             self.func.layout.insert_inst(inst, before);
-            self.note_inserted(inst);
+            self.link(inst);
             // An address may now have a name at a phi where it had none.
             let results = self.func.dfg.inst_results(inst);
             if results
@@ -86,7 +88,8 @@ impl Context<'_> {
 
     /// Removes `inst`, which is no terminator and whose results are unused.
     pub fn remove_inst(&mut self, inst: Inst) {
-        self.note_removed(inst);
+        self.budget.refund(budget::weight(self.func, inst));
+        self.unlink(inst);
         self.func.layout.remove_inst(inst);
     }
 
@@ -131,37 +134,50 @@ impl Context<'_> {
     }
 
     /// Changes the flags of the load or store `inst`.
-    ///
-    /// # Panics
-    ///
-    /// If the function's table of flags is full. The optimiser leaves alone a function whose table
-    /// lacks room for every region's flags in all the forms that its own passes use.
     pub fn set_flags(&mut self, inst: Inst, flags: MemFlagsData) {
         if ir::Effects::is_movable(self.func, inst) {
             self.forget_numbers();
         }
+        let Ok(new) = self.func.dfg.mem_flags.insert(flags) else {
+            return self.budget.overdraw();
+        };
+        self.budget.check_flags(self.func);
         let dfg = &mut self.func.stencil.dfg;
-        let new = dfg
-            .mem_flags
-            .insert(flags)
-            .expect("the table of flags has room");
         let own = dfg.insts[inst].memflags_mut().expect("a load or store");
         let old = std::mem::replace(own, new);
         self.edits += 1;
         // In another region it is another access, and in a volatile one even a load is a def.
         if dfg.mem_flags[old].alias_region() != flags.alias_region() {
-            self.note_removed(inst);
-            self.note_inserted(inst);
+            self.unlink(inst);
+            self.link(inst);
         }
     }
 
     pub(super) fn rewrite_operands(&mut self, inst: Inst, mut map: impl FnMut(Value) -> Value) {
+        if !ir::opcode(self.func, inst).is_branch() {
+            let dfg = &mut self.func.stencil.dfg;
+            for position in 0..dfg.inst_args(inst).len() {
+                let operand = dfg.resolve_aliases(dfg.inst_args(inst)[position]);
+                dfg.inst_args_mut(inst)[position] = map(operand);
+            }
+            self.edits += 1;
+            return;
+        }
         let mut operands = SmallVec::<[Value; 8]>::new();
         ir::for_each_operand(self.func, inst, |operand| operands.push(map(operand)));
         self.func
             .dfg
             .overwrite_inst_values(inst, operands.into_iter());
+        if let Some(block) = self.func.layout.inst_block(inst) {
+            self.tables.graph.operands_changed(self.func, block);
+        }
         self.edits += 1;
+    }
+
+    /// Makes every use of an alias name its value. Aliases mean nothing afterwards.
+    pub(crate) fn resolve_aliases(&mut self) {
+        self.func.dfg.resolve_all_aliases();
+        self.tables.graph.aliases_resolved(self.func);
     }
 
     pub(super) fn forget_numbers(&mut self) {
@@ -169,7 +185,8 @@ impl Context<'_> {
         self.tables.walker.forget();
     }
 
-    fn note_removed(&mut self, inst: Inst) {
+    /// Takes `inst`, which is about to leave its place, out of MemorySSA.
+    fn unlink(&mut self, inst: Inst) {
         self.edits += 1;
         if self.valid.ssa_builds > 0 {
             let Tables { ssa, graph, .. } = &mut *self.tables;
@@ -177,7 +194,15 @@ impl Context<'_> {
         }
     }
 
+    /// Takes note of the new instruction `inst`.
     pub(super) fn note_inserted(&mut self, inst: Inst) {
+        self.budget.charge(budget::weight(self.func, inst));
+        self.budget.check_flags(self.func);
+        self.link(inst);
+    }
+
+    /// Puts `inst`, which has just taken its place, into MemorySSA.
+    fn link(&mut self, inst: Inst) {
         self.edits += 1;
         if self.valid.ssa_builds > 0 {
             let Tables {

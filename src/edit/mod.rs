@@ -14,6 +14,8 @@
 //! Edits are batched for free: the work that crosses blocks waits for the next query. A copy is
 //! unreachable until an edge leads to it, and until then it can be simplified at no cost.
 //!
+//! Each edit charges what it adds to the function's budget, and keeps within Cranelift's limits.
+//!
 //! Keeping *values* in SSA form is the caller's task, with [`Variable`] to help.
 
 mod arithmetic;
@@ -21,6 +23,7 @@ mod blocks;
 mod convert;
 mod copy;
 mod dead_code;
+mod growth;
 mod insts;
 mod params;
 mod variable;

@@ -1,11 +1,11 @@
 //! Removing block parameters that always take the same value.
 
-use crate::cfg::{Graph, PhiGraph, PhiSolver};
+use crate::cfg::{Graph, PhiGraph, PhiWeb};
 use crate::context::Context;
 use crate::ir;
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Value, ValueDef};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 impl Context<'_> {
@@ -16,35 +16,36 @@ impl Context<'_> {
 
     /// As [`Self::remove_redundant_params`], given the reachable blocks in reverse postorder.
     pub(crate) fn remove_redundant_params_of(&mut self, order: &[Block]) {
-        let (func, graph) = (self.func(), self.graph());
         let mut params = Params {
-            func,
-            graph,
+            func: self.func,
+            graph: self.graph(),
             needed: EntitySet::new(),
-            replaced: FxHashMap::default(),
+            replaced: SecondaryMap::new(),
         };
-        // What a caller or a `try_call` passes is no value of ours.
-        let try_calls = order
-            .iter()
-            .filter(|&&block| ir::opcode(func, ir::terminator(func, block)).is_call());
-        let landings = try_calls
-            .flat_map(|&block| graph.succs(block))
-            .chain(order.first());
-        params.needed.extend(
-            landings
-                .flat_map(|&block| func.dfg.block_params(block))
-                .copied(),
-        );
-        let mut solver = PhiSolver::default();
-        for &param in order.iter().flat_map(|&block| func.dfg.block_params(block)) {
-            if params.is_source(param) || params.replaced.contains_key(&param) {
+        let mut doubtful = Vec::new();
+        for &block in order {
+            let own = self.func.dfg.block_params(block);
+            if own.is_empty() {
                 continue;
             }
-            match solver.redundancy(&params, param) {
-                Some((value, redundant)) => params
-                    .replaced
-                    .extend(redundant.iter().map(|&param| (param, value))),
-                None => drop(params.needed.insert(param)),
+            // What a caller or a `try_call` passes is no value of ours.
+            let calls = |from| ir::opcode(self.func, ir::terminator(self.func, from)).is_call();
+            if block == order[0] || self.graph().preds(block).any(|edge| calls(edge.from)) {
+                params.needed.extend(own.iter().copied());
+                continue;
+            }
+            doubtful.extend(own.iter().filter(|&&param| !params.decide_at_once(param)));
+        }
+        // Backwards, what comes round a loop has mostly been decided by now.
+        doubtful.reverse();
+        doubtful.retain(|&param| !params.decide_at_once(param));
+        if !doubtful.is_empty() {
+            let mut web = PhiWeb::default();
+            web.solve(&params, &doubtful);
+            for (equal, &param) in web.solution().zip(&doubtful) {
+                if equal != param {
+                    params.replaced[param] = equal.into();
+                }
             }
         }
         let replaced = params.replaced;
@@ -52,10 +53,11 @@ impl Context<'_> {
             return;
         }
         for &block in order {
-            let own = SmallVec::<[Value; 8]>::from_slice(self.func().dfg.block_params(block));
-            self.replace_params(block, |position| {
-                replaced.get(&own[position]).map(|&value| Some(value))
-            });
+            let own = self.func.dfg.block_params(block);
+            if own.iter().any(|&param| replaced[param].is_some()) {
+                let own = SmallVec::<[Value; 8]>::from_slice(own);
+                self.replace_params(block, |position| replaced[own[position]].map(Some));
+            }
         }
     }
 }
@@ -65,15 +67,25 @@ struct Params<'a> {
     func: &'a Function,
     graph: &'a Graph,
     needed: EntitySet<Value>,
-    replaced: FxHashMap<Value, Value>,
+    replaced: SecondaryMap<Value, PackedOption<Value>>,
 }
 
 impl Params<'_> {
-    fn resolve(&self, mut value: Value) -> Value {
-        while let Some(&next) = self.replaced.get(&value) {
-            value = next;
+    /// Decides `param` if its own inputs suffice, and says whether they did.
+    fn decide_at_once(&mut self, param: Value) -> bool {
+        let mut inputs = self.inputs(param).filter(|&input| input != param);
+        let first = inputs.next();
+        let second = inputs.find(|&input| Some(input) != first);
+        drop(inputs);
+        match (first, second) {
+            // A replacement that is itself in doubt would start a chain.
+            (Some(first), None) if self.is_source(first) => self.replaced[param] = first.into(),
+            (Some(a), Some(b)) if self.is_source(a) && self.is_source(b) => {
+                self.needed.insert(param);
+            }
+            _ => return false,
         }
-        value
+        true
     }
 }
 
@@ -88,10 +100,7 @@ impl PhiGraph for Params<'_> {
         let ValueDef::Param(block, position) = self.func.dfg.value_def(param) else {
             unreachable!("only parameters have inputs")
         };
-        let args = self
-            .graph
-            .preds(block)
-            .filter_map(move |edge| edge.arg(self.func, position));
-        args.map(|arg| self.resolve(arg))
+        let args = self.graph.incoming(self.func, block, position);
+        args.map(|arg| self.replaced[arg].expand().unwrap_or(arg))
     }
 }

@@ -1,17 +1,10 @@
 //! SSA construction for one variable, on demand.
 
-use crate::cfg::{Graph, PhiGraph, PhiSolver};
+use crate::cfg::{Graph, Holding as Node, PhiGraph};
 use crate::context::Context;
 use cranelift_codegen::ir::{Block, Type, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Node {
-    Value(Value),
-    /// Whatever the variable holds on entry to this block.
-    Entry(Block),
-}
 
 /// A variable that is assigned in several blocks. Reading it adds the block parameters that the
 /// read needs, and no others.
@@ -24,7 +17,6 @@ pub struct Variable {
     at_start: FxHashMap<Block, Node>,
     /// The phis of the current read that have been shown to be needed.
     needed: SmallVec<[Block; 4]>,
-    solver: PhiSolver<Node>,
 }
 
 impl Variable {
@@ -35,7 +27,6 @@ impl Variable {
             at_end: FxHashMap::default(),
             at_start: FxHashMap::default(),
             needed: SmallVec::new(),
-            solver: PhiSolver::default(),
         }
     }
 
@@ -70,29 +61,18 @@ impl Variable {
         block: Block,
         inside: impl Fn(Block) -> Option<Value>,
     ) -> Value {
-        let joins = self.explore(cx, block, inside);
-        let mut solver = std::mem::take(&mut self.solver);
-        // The search went backwards, so this order settles earlier joins first.
-        for &join in joins.iter().rev() {
-            if self.at_start[&join] != Node::Entry(join) {
-                continue;
-            }
-            let phis = Phis {
-                variable: self,
-                graph: cx.graph(),
-            };
-            match solver.redundancy(&phis, Node::Entry(join)) {
-                None => self.add_param(cx, join),
-                Some((node, redundant)) => {
-                    for &phi in redundant {
-                        if let Node::Entry(block) = phi {
-                            self.at_start.insert(block, node);
-                        }
-                    }
-                }
-            }
+        if cx.budget.is_overdrawn() {
+            return cx.placeholder(self.ty);
         }
-        self.solver = solver;
+        let known = self.visited();
+        let mut joins = self.explore(cx, block, inside);
+        cx.budget.charge_steps(self.visited() - known);
+        // The search went backwards, so this order settles earlier joins first.
+        joins.reverse();
+        joins.retain(|&mut join| !self.decide_at_once(cx, join));
+        if !joins.is_empty() {
+            self.decide_together(cx, &joins);
+        }
         for join in std::mem::take(&mut self.needed) {
             let param = self.value(Node::Entry(join));
             for index in 0..cx.graph().all_preds(join).len() {
@@ -151,6 +131,37 @@ impl Variable {
                 .insert(block, self.resolve(Node::Entry(block)));
         }
         joins
+    }
+
+    /// Decides the phi of `join` if its own inputs suffice, and says whether they did.
+    fn decide_at_once(&mut self, cx: &mut Context, join: Block) -> bool {
+        let (variable, graph) = (&*self, cx.graph());
+        let phis = Phis { variable, graph };
+        let phi = Node::Entry(join);
+        let mut inputs = phis.inputs(phi).filter(|&input| input != phi);
+        let first = inputs.next();
+        let second = inputs.find(|&input| Some(input) != first);
+        drop(inputs);
+        match (first, second) {
+            (Some(value @ Node::Value(_)), None) => drop(self.at_start.insert(join, value)),
+            (Some(Node::Value(_)), Some(Node::Value(_))) => self.add_param(cx, join),
+            _ => return false,
+        }
+        true
+    }
+
+    fn decide_together(&mut self, cx: &mut Context, joins: &[Block]) {
+        let nodes: SmallVec<[_; 8]> = joins.iter().copied().map(Node::Entry).collect();
+        let mut web = core::mem::take(&mut cx.tables.phi_web);
+        let (variable, graph) = (&*self, cx.graph());
+        web.solve(&Phis { variable, graph }, &nodes);
+        for (equal, &join) in web.solution().zip(joins) {
+            match equal == Node::Entry(join) {
+                true => self.add_param(cx, join),
+                false => drop(self.at_start.insert(join, equal)),
+            }
+        }
+        cx.tables.phi_web = web;
     }
 
     fn add_param(&mut self, cx: &mut Context, block: Block) {

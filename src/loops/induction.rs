@@ -176,7 +176,7 @@ impl<'a> Induction<'a> {
             known,
         };
         for (position, &param) in func.dfg.block_params(body.header).iter().enumerate() {
-            let next = body.back_edge.arg(func, position);
+            let next = cx.arg(body.back_edge, position);
             let step = next.and_then(|next| this.increment(cx, next, &|value| value == param));
             this.known
                 .extend(step.map(|step| (param, Evolution::stepping(step))));
@@ -241,7 +241,7 @@ impl<'a> Induction<'a> {
             let (mut least, mut most) = (i64::MAX, i64::MIN);
             for edge in cx.graph().preds(join) {
                 let Step::Between(low, high) =
-                    self.increment_within(cx, edge.arg(func, position)?, is_start, fuel)?
+                    self.increment_within(cx, cx.arg(edge, position)?, is_start, fuel)?
                 else {
                     return None;
                 };

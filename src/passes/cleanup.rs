@@ -10,6 +10,9 @@ use crate::ir;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value};
 
+/// An empty block stays if it passes on more arguments than this for several edges.
+const MAX_SHARED_ARGS: usize = 8;
+
 /// All of the above.
 pub(crate) fn run(cx: &mut Context) {
     simplify(cx);
@@ -122,7 +125,11 @@ fn bypass_if_empty(cx: &mut Context, block: Block) {
     if target == block || func.layout.is_cold(block) && !cx.is_cold(target) {
         return;
     }
+    // Each edge would get a copy of the arguments.
     let args = Edge::new(block, 0).args(func);
+    if args.len() > MAX_SHARED_ARGS && cx.graph().all_preds(block).len() > 1 {
+        return;
+    }
     for edge in cx.graph().all_preds(block).to_vec().into_iter().rev() {
         cx.set_args(edge, &args);
         cx.redirect(edge, target);

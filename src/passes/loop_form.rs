@@ -60,10 +60,7 @@ pub(crate) fn rotate(cx: &mut Context) {
             );
         } else if cx.attempt(Transform::RotateLoop, Some(body.header), None) {
             cx.hoist_pure(&body, &header);
-            // The copy is bounded per loop, and pays for itself, so it is not charged to the budget.
-            let budget = cx.growth_left;
             let guard = cx.copy_blocks(&header);
-            cx.growth_left = budget;
             cx.redirect(body.entry_edge(), guard.block(body.header));
             let mut succs = cx.graph().succs(body.header).iter();
             let new_header = *succs

@@ -45,7 +45,7 @@ pub(crate) fn run(cx: &mut Context) {
     cx.close_loops(plans.iter().map(|plan| &plan.1));
     for (plan, mut body) in plans {
         let copies = if matches!(plan, Plan::Peel(_)) { 1 } else { 2 };
-        if !cx.can_grow(copies * body.size(cx.func())) {
+        if !cx.can_copy(&body.blocks, copies) {
             cx.decline(Transform::PeelLoop, Some(body.header), None, Reason::Budget);
         } else if cx.attempt(Transform::PeelLoop, Some(body.header), None) {
             match plan {

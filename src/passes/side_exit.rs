@@ -49,7 +49,7 @@ fn divert_all(
         .collect();
     cx.close_loops(plans.iter().map(|plan| &plan.1));
     for (starts, mut body) in plans {
-        if !cx.can_grow(ir::insts_of(cx.func(), &body.tail_from(cx, &starts)).count()) {
+        if !cx.can_copy(&body.tail_from(cx, &starts), 1) {
             cx.decline(transform, Some(body.header), None, Reason::Budget);
         } else if cx.attempt(transform, Some(body.header), None) {
             cx.hoist_pure(&body, &body.blocks);

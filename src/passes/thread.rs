@@ -59,7 +59,7 @@ pub(crate) fn run(cx: &mut Context) {
         let branch = ir::terminator(cx.func(), block);
         if size <= MAX_BLOCK_SIZE
             && copies.len() < MAX_THREADS
-            && cx.can_grow(size)
+            && cx.can_copy(&[block], 1)
             && cx.attempt(Transform::ThreadJump, None, Some(branch))
         {
             let copy = cx.copy_blocks(&[block]);

@@ -119,7 +119,7 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
         return Some(Plan::Trivial(exit));
     }
 
-    let size = body.size(func);
+    let size = cx.size_of(&body.blocks);
     let mut groups = rustc_hash::FxHashMap::default();
     let mut plans = Vec::new();
     for site in uses {

@@ -81,7 +81,8 @@ impl Optimizer {
     }
 
     /// Runs a pass of your own on `func`, with polls found beforehand and protected afterwards.
-    /// Gives `None` for a function that the optimiser leaves alone.
+    /// Gives `None` for a function that the optimiser leaves alone, or that the pass would take
+    /// past one of Cranelift's limits.
     ///
     /// # Errors
     ///
@@ -99,11 +100,9 @@ impl Optimizer {
             session.finish()?;
             return Ok(None);
         }
-        session.prepare();
-        session.find_polls()?;
-        let result = session.observe("custom", pass)?;
+        let result = session.run_custom(pass)?;
         session.finish()?;
-        Ok(Some(result))
+        Ok(result)
     }
 
     /// What the last run or edit did.

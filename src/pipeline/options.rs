@@ -29,10 +29,11 @@ pub struct Options {
     pub bisect_limit: Option<usize>,
 }
 
-/// The budget, per function, for peeling, versioning, unswitching and the like.
+/// How much larger than the input peeling, versioning, unswitching and the like may make a function.
+/// A branch argument or an entry of a table counts as an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Growth {
-    /// This many instructions may be copied,
+    /// This many instructions may be added,
     pub instructions: usize,
     /// and this percentage of the function's size on top.
     pub percent: usize,

@@ -4,17 +4,22 @@ use super::spectre;
 use super::table::{Pass, Scope};
 use super::triage;
 use super::{Error, Options, Report};
+use crate::budget::{self, Budget};
 use crate::compat::movable::Movable;
 use crate::compat::shield;
 use crate::context::{Context, Tables};
 use crate::ir;
 use crate::loops::polls;
+use crate::remark::{Reason, Transform};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
 use smallvec::SmallVec;
 use std::time::Instant;
+
+/// How many passes may overdraw a function before it is left as it was given.
+const MAX_OVERDRAFTS: usize = 3;
 
 pub(super) struct Session<'a> {
     cx: Context<'a>,
@@ -31,6 +36,10 @@ pub(super) struct Session<'a> {
     is_passed_over: bool,
     /// Each pass that has run, and how many transforms it has seen the outcome of.
     seen: SmallVec<[(&'static str, usize); 24]>,
+    /// The function as it was given, in case a pass overdraws its budget.
+    input: Option<Function>,
+    /// The passes that have done so.
+    overdrafts: Vec<&'a Pass>,
 }
 
 pub(super) fn verify_input(
@@ -64,8 +73,6 @@ impl<'a> Session<'a> {
         let mut cx = Context::new(func, isa, &options.promises, tables);
         cx.log.remarks = options.remarks.then(Vec::new);
         cx.log.bisect_limit = options.bisect_limit;
-        cx.growth_left =
-            options.growth.instructions + cx.func.dfg.num_insts() * options.growth.percent / 100;
         Ok(Some(Self {
             cx,
             options,
@@ -76,13 +83,20 @@ impl<'a> Session<'a> {
             guards_a_flag: None,
             is_passed_over: false,
             seen: SmallVec::new(),
+            input: None,
+            overdrafts: Vec::new(),
         }))
     }
 
     /// Brings the function into the form that edits expect, which does not count as changing it.
-    pub(super) fn prepare(&mut self) {
+    fn prepare(&mut self) {
         let cx = &mut self.cx;
-        cx.func.dfg.resolve_all_aliases();
+        let size = budget::size_of(cx.func, &cx.func.layout);
+        let growth = self.options.growth;
+        let share = size.saturating_mul(growth.percent) / 100;
+        cx.budget = Budget::new(size, growth.instructions.saturating_add(share));
+        self.input.get_or_insert_with(|| cx.func.clone());
+        cx.resolve_aliases();
         cx.delete_dead_blocks();
         cx.unshare_tables();
         self.movable = Some(Movable::settle(cx));
@@ -104,6 +118,58 @@ impl<'a> Session<'a> {
         if self.may_be_reentered() {
             return Ok(());
         }
+        while let Some(pass) = self.try_pipeline()? {
+            self.overdrafts.push(pass);
+            self.restore_input();
+            for pass in &self.overdrafts {
+                self.cx.log.pass = pass.name;
+                (self.cx).decline(Transform::RunPass, None, None, Reason::Budget);
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a pass of the embedder's, which only Cranelift's limits bound. If it passes one, the
+    /// function stays as it was given.
+    pub(super) fn run_custom<R>(
+        &mut self,
+        pass: impl FnOnce(&mut Context) -> R,
+    ) -> Result<Option<R>, Error> {
+        self.prepare();
+        self.cx.budget.lift_ceiling();
+        self.find_polls()?;
+        let result = self.observe("custom", pass)?;
+        if self.cx.budget.is_overdrawn() {
+            self.restore_input();
+            self.prepare();
+            self.cx.log.pass = "custom";
+            (self.cx).decline(Transform::RunPass, None, None, Reason::Budget);
+            return Ok(None);
+        }
+        Ok(Some(result))
+    }
+
+    /// Undoes all that the session has done.
+    fn restore_input(&mut self) {
+        let input = self.input.as_ref().expect("a copy was kept");
+        self.cx.func.clone_from(input);
+        self.cx.restart();
+        (self.has_polls, self.has_loops, self.guards_a_flag) = (None, false, None);
+        self.seen.clear();
+        self.report.snapshots.clear();
+    }
+
+    /// Whether `pass` is likely to overdraw the budget, as others have.
+    fn is_ruled_out(&self, pass: &Pass) -> bool {
+        // Loop passes share their edits, so after two the rest would only fail in turn.
+        let loop_passes = self.overdrafts.iter().filter(|it| it.scope == Scope::Loops);
+        self.overdrafts.len() >= MAX_OVERDRAFTS
+            || self.overdrafts.iter().any(|it| it.name == pass.name)
+            || pass.scope == Scope::Loops && loop_passes.count() >= 2
+    }
+
+    /// Runs the passes, and stops at one that overdraws the budget.
+    fn try_pipeline(&mut self) -> Result<Option<&'a Pass>, Error> {
         if self.options.pipeline.is_economical {
             let start = self.options.time_passes.then(Instant::now);
             self.is_passed_over = !triage::assess(&mut self.cx);
@@ -112,22 +178,30 @@ impl<'a> Session<'a> {
                 .extend(start.map(|start| ("triage", start.elapsed())));
         }
         if self.is_passed_over {
-            return Ok(());
+            return Ok(None);
         }
         self.prepare();
         for stage in &self.options.pipeline.stages {
             for _ in 0..stage.max_rounds {
                 let transforms = self.cx.log.transforms;
-                stage.passes.iter().try_for_each(|pass| self.run(pass))?;
+                for &pass in &stage.passes {
+                    self.run(pass)?;
+                    if self.cx.budget.is_overdrawn() {
+                        return Ok(Some(pass));
+                    }
+                }
                 if self.cx.log.transforms == transforms {
                     break;
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn run(&mut self, pass: &Pass) -> Result<(), Error> {
+        if self.is_ruled_out(pass) {
+            return Ok(());
+        }
         if matches!(pass.scope, Scope::Function | Scope::Loops) {
             self.find_polls()?;
         }
@@ -157,7 +231,7 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    pub(super) fn find_polls(&mut self) -> Result<(), Error> {
+    fn find_polls(&mut self) -> Result<(), Error> {
         if self.has_polls.is_none() {
             let (has_polls, has_loops) = self.observe("find-polls", |cx| {
                 (polls::mark(cx), cx.structure().loops().len() > 0)
@@ -168,7 +242,7 @@ impl<'a> Session<'a> {
     }
 
     /// Runs `pass` under the name `name`, with whatever checks and records the options ask for.
-    pub(super) fn observe<R>(
+    fn observe<R>(
         &mut self,
         name: &'static str,
         pass: impl FnOnce(&mut Context) -> R,
@@ -176,6 +250,7 @@ impl<'a> Session<'a> {
         let (cx, options) = (&mut self.cx, self.options);
         let (edits, start) = (cx.edits, options.time_passes.then(Instant::now));
         cx.log.pass = name;
+        cx.budget.start_pass();
         let result = pass(cx);
         cx.delete_dead_blocks();
         if let Some(movable) = self.movable.as_mut().filter(|_| cx.edits != edits) {
@@ -184,13 +259,14 @@ impl<'a> Session<'a> {
         self.report
             .timings
             .extend(start.map(|start| (name, start.elapsed())));
-        if cx.edits != edits {
+        if cx.edits != edits && !cx.budget.is_overdrawn() {
             cx.valid.provenance &= !cx.tables.aliases.tracks_objects();
             if options.snapshots {
                 self.report.snapshots.push((name, cx.func.clone()));
             }
             if options.verify {
                 let verdict = verify(cx.func, cx.isa()).and_then(|()| cx.verify_memory());
+                let verdict = verdict.and_then(|()| cx.verify_counts());
                 verdict.map_err(|message| Error::Broken {
                     pass: name,
                     message,
@@ -215,9 +291,11 @@ impl<'a> Session<'a> {
             self.find_polls()?;
         }
         let has_polls = self.has_polls == Some(true);
+        // What the shield adds is not optional, and in proportion to the function.
+        self.cx.budget.lift_ceiling();
         self.observe("shield", |cx| shield::run(cx, has_polls))?;
         if self.cx.edits > 0 {
-            self.cx.func.dfg.resolve_all_aliases();
+            self.cx.resolve_aliases();
         }
         Ok(())
     }

@@ -27,7 +27,7 @@ pub(crate) fn run(cx: &mut Context) {
         .collect();
     cx.close_loops(plans.iter().map(|plan| &plan.1));
     for (trips, mut body) in plans {
-        if cx.can_grow(trips * body.size(cx.func()))
+        if cx.can_copy(&body.blocks, trips)
             && cx.attempt(Transform::UnrollFully, Some(body.header), None)
         {
             cx.hoist_pure(&body, &body.blocks);
@@ -61,7 +61,7 @@ fn trips(cx: &mut Context, body: &Body) -> Option<usize> {
         .iter()
         .position(|&param| cx.number(param).base == number.base)?;
     let first = cx
-        .number(body.entry_edge().arg(cx.func(), position)?)
+        .number(cx.arg(body.entry_edge(), position)?)
         .plus(number.offset, ty);
     let bound = counter
         .bound

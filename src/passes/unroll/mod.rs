@@ -37,7 +37,7 @@ pub(crate) fn run(cx: &mut Context) {
         let Some(plan) = plan::make(cx, &body) else {
             continue;
         };
-        if !cx.can_grow(plan.factor * body.size(cx.func())) {
+        if !cx.can_copy(&body.blocks, plan.factor) {
             cx.decline(
                 Transform::UnrollLoop,
                 Some(body.header),
@@ -45,9 +45,7 @@ pub(crate) fn run(cx: &mut Context) {
                 Reason::Budget,
             );
         } else if cx.attempt(Transform::UnrollLoop, Some(body.header), None) {
-            let (size, budget) = (cx.func().dfg.num_insts(), cx.growth_left);
             unroll(cx, &mut body, &plan);
-            cx.growth_left = budget.saturating_sub(cx.func().dfg.num_insts() - size);
         }
     }
 }

@@ -54,7 +54,7 @@ pub(crate) fn run(cx: &mut Context) {
         let Some(plan) = plan(cx, &body) else {
             continue;
         };
-        if !cx.can_grow(2 * body.size(cx.func())) {
+        if !cx.can_copy(&body.blocks, 2) {
             cx.decline(
                 Transform::GuardStores,
                 Some(body.header),

@@ -55,7 +55,7 @@ pub(crate) fn run(cx: &mut Context) {
             continue;
         };
         let copies = if plan.via == body.header { 2 } else { 3 };
-        if !cx.can_grow(copies * body.size(cx.func())) {
+        if !cx.can_copy(&body.blocks, copies) {
             cx.decline(
                 Transform::VersionLoop,
                 Some(body.header),
@@ -72,9 +72,7 @@ fn version(cx: &mut Context, body: &mut Body, plan: &Plan) {
     let trip = cx.peel_through(body, plan.via);
     let (slow, fallback) = cx.copy_loop(body);
     cx.tables.block_marks[slow.block(body.header)].fallback = true;
-    let size = cx.func().dfg.num_insts();
     guard::build(cx, body, plan, &trip, fallback);
-    cx.growth_left = (cx.growth_left).saturating_sub(cx.func().dfg.num_insts() - size);
 
     mark_groups(cx, body, &plan.cells.groups);
     for check in &plan.checks {

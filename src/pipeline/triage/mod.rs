@@ -28,7 +28,7 @@ pub(super) fn assess(cx: &mut Context) -> bool {
         return true;
     }
     if has_long_alias_chain(cx.func()) {
-        cx.func.dfg.resolve_all_aliases();
+        cx.resolve_aliases();
     }
     if cx.func().dfg.num_insts() <= SMALL {
         return may_have_cycle(cx) || repeats::may_exist(cx);

@@ -54,7 +54,8 @@ fn percent(part: u64, whole: u64) -> f64 {
 impl fmt::Display for Stats {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Share of programs in which a transform fires:")?;
-        for &transform in Transform::ALL {
+        // Running a pass is only ever declined.
+        for &transform in Transform::ALL.iter().filter(|&&t| t != Transform::RunPass) {
             writeln!(f, "{:7.2}%  {}", self.share(transform), transform.name())?;
         }
         writeln!(f, "Share of runs that:")?;

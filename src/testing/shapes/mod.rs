@@ -1,30 +1,32 @@
 //! Functions of any size, in the shapes that tempt an optimiser into super-linear work.
 
+mod products;
 mod templates;
 
+pub use products::*;
 pub use templates::*;
 
-use crate::ir;
+use crate::{budget, ir};
 use cranelift_codegen::ir::Function;
 use rustc_hash::FxHashMap;
 use std::thread;
 
-/// A family of functions, each made of copies of one piece.
+/// A family of functions, each made of any number of pieces.
 ///
-/// In the templates, `#` is the number of the piece, `<` and `^` are those of the one before and
-/// after it, and `$` is an offset of its own. Pieces count from 2, so that the prologue can act as
-/// the first. `v0` and `v1` are pointers, `v2` is a count and `v3` is one.
+/// In the templates, text between `«` and `»` is repeated for each piece, and text between `‹`
+/// and `›` 255 times. There `#` is the number
+/// of the piece, `<` and `^` are those of the one before and after it, and `$` is an offset of its
+/// own. Elsewhere they are as for the last piece. Pieces count from 2, so that the prologue can act
+/// as the first. `v0` and `v1` are pointers, `v2` is a count and `v3` is one.
 pub struct Shape {
     /// What benchmarks call it.
     pub name: &'static str,
-    /// What each piece adds to the preamble.
-    declaration: &'static str,
+    /// What follows the declaration of the callee `fn0`.
+    preamble: &'static str,
     prologue: &'static str,
+    /// What follows the prologue, once for each piece.
     piece: &'static str,
-    /// What follows the last piece. `TABLE` lists the block with which each piece starts.
     epilogue: &'static str,
-    /// What each piece adds to the epilogue, in place of `ECHOES`.
-    echo: &'static str,
 }
 
 impl Shape {
@@ -48,26 +50,53 @@ impl Shape {
         ALIAS_CHAIN,
         PARAMETER_CHAIN,
         IADD_CHAIN,
+        BIG_TABLE,
+        SHARED_ARGUMENTS,
+        NEST_SLOTS,
+        ROTATING_PARAMETERS,
+        READING_CALLS,
+        SLOT_COPIES,
+        SLOT_EXITS,
+        LIVE_OUT,
+        LIVE_OUT_EXITS,
+        SLOTS_ACROSS_DIAMONDS,
+        INTERPRETER_SLOTS,
+        INTERPRETER_CELLS,
+        CELL_EXITS,
+        WIDE_COUNTERS,
+        NEST_LIVE_OUT,
+        MANY_LATCHES,
+        IRREDUCIBLE,
+        CHECK_LADDER,
+        WIDE_CALL,
+        LOADS_AFTER_SWITCH,
+        POINTER_STREAMS,
+        FLAG_SWITCH,
+        LOAD_CHAIN,
+        ONE_SLOT_FIELDS,
     ];
 
     /// The function with `pieces` pieces as CLIF, with an input on which it returns.
     pub fn text(&self, pieces: usize) -> String {
-        let numbers = 2..pieces + 2;
-        let repeat =
-            |template| -> String { numbers.clone().map(|n| expand(template, n)).collect() };
-        let table: Vec<_> = numbers.clone().map(|n| format!("block{n}0")).collect();
-        renumber(&format!(
+        let mut text = String::new();
+        for part in self.template().split_inclusive(['«', '»', '‹', '›']) {
+            let numbers = match part.chars().next_back() {
+                Some('»') => 2..pieces + 2,
+                Some('›') => 2..257,
+                _ => pieces + 1..pieces + 2,
+            };
+            numbers.for_each(|number| expand(part, number, &mut text));
+        }
+        renumber(&text)
+    }
+
+    fn template(&self) -> String {
+        format!(
             "function %{}(i64, i64, i64) -> i64 {{\n    fn0 = %callee(i64){}\n\
-             block0(v0: i64, v1: i64, v2: i64):\n    v3 = iconst.i64 1{}{}{}\n}}\n\
+             block0(v0: i64, v1: i64, v2: i64):\n    v3 = iconst.i64 1{}«{}»{}\n}}\n\
              ; input: 0x100000, 0x100ff0, 2\n",
-            self.name,
-            repeat(self.declaration),
-            self.prologue,
-            repeat(self.piece),
-            expand(self.epilogue, pieces + 1)
-                .replace("TABLE", &table.join(", "))
-                .replace("ECHOES", &repeat(self.echo)),
-        ))
+            self.name, self.preamble, self.prologue, self.piece, self.epilogue,
+        )
     }
 
     /// The function with `pieces` pieces.
@@ -78,21 +107,21 @@ impl Shape {
         func
     }
 
-    /// How many pieces make about `instructions` instructions.
-    pub fn pieces_for(&self, instructions: usize) -> usize {
-        instructions / [self.piece, self.echo].concat().matches("\n    ").count()
+    /// How many pieces make a function of about this [`size`].
+    pub fn pieces_for(&self, wanted: usize) -> usize {
+        let [fewer, more] = [8, 9].map(|pieces| size(&self.with_pieces(pieces)));
+        wanted / (more - fewer)
     }
 
-    /// The function of about `instructions` instructions.
-    pub fn with_size(&self, instructions: usize) -> Function {
-        self.with_pieces(self.pieces_for(instructions))
+    /// The function of about this [`size`].
+    pub fn with_size(&self, size: usize) -> Function {
+        self.with_pieces(self.pieces_for(size))
     }
 }
 
-/// How many instructions `func` has in its layout.
+/// How many instructions, branch arguments and table entries `func` has.
 pub fn size(func: &Function) -> usize {
-    let blocks = func.layout.blocks();
-    blocks.flat_map(|b| func.layout.block_insts(b)).count()
+    budget::size_of(func, &func.layout)
 }
 
 /// Runs `work` on a stack of 256 KiB, which a recursion over a few thousand blocks overflows.
@@ -103,15 +132,17 @@ pub fn on_small_stack(work: impl FnOnce() + Send) {
     });
 }
 
-fn expand(template: &str, number: usize) -> String {
-    let marks = [
-        ('#', number),
-        ('<', number - 1),
-        ('^', number + 1),
-        ('$', 4 * number),
-    ];
-    let replace = |text: String, &(mark, n): &(char, usize)| text.replace(mark, &n.to_string());
-    marks.iter().fold(template.to_owned(), replace)
+fn expand(template: &str, number: usize, text: &mut String) {
+    for c in template.chars() {
+        match c {
+            '#' => *text += &number.to_string(),
+            '<' => *text += &(number - 1).to_string(),
+            '^' => *text += &(number + 1).to_string(),
+            '$' => *text += &(4 * number).to_string(),
+            '«' | '»' | '‹' | '›' => {}
+            _ => text.push(c),
+        }
+    }
 }
 
 /// Numbers the entities without gaps, which would inflate every table and pass the reader's limit.

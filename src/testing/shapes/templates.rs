@@ -1,22 +1,21 @@
-//! The shapes themselves. [`Shape`] explains the notation.
+//! Shapes that repeat one thing. [`Shape`] explains the notation.
 
 use super::Shape;
 
 /// Pieces that follow each other, each from `block#0` to `block^0`.
-const ROW: Shape = Shape {
+pub(super) const ROW: Shape = Shape {
     name: "",
-    declaration: "",
+    preamble: "",
     prologue: "
     jump block20",
     piece: "",
-    echo: "",
     epilogue: "
 block^0:
     return v2",
 };
 
 /// Pieces that extend the one block of a loop whose counter is `v4`.
-const LOOP_BLOCK: Shape = Shape {
+pub(super) const LOOP_BLOCK: Shape = Shape {
     prologue: "
     jump block1(v2)
 block1(v4: i64):
@@ -30,7 +29,7 @@ block2:
 };
 
 /// A [`ROW`] as the body of a loop whose counter is `v4`. `block2` leaves it.
-const LOOP_ROW: Shape = Shape {
+pub(super) const LOOP_ROW: Shape = Shape {
     prologue: "
     jump block1(v2)
 block1(v4: i64):
@@ -81,10 +80,9 @@ block#2:
     istore8 v#4, v#5
     v#6 = isub v#1, v3
     jump block#1(v#6, v#4)",
-    echo: "
-    istore32 v#2, v0+$",
     epilogue: "
-block^0:ECHOES
+block^0:«
+    istore32 v#2, v0+$»
     return v2",
     ..ROW
 };
@@ -218,8 +216,8 @@ block#2:
 /// One loop with a diamond and an alias region per piece, as Wasmtime has for globals.
 pub const REGIONS: Shape = Shape {
     name: "regions",
-    declaration: "
-    region# = # \"global\"",
+    preamble: "«
+    region# = # \"global\"»",
     piece: "
 block#0:
     v#1 = uload32 notrap region# v0+$
@@ -240,8 +238,8 @@ block#2:
 /// A stack slot per piece, which a diamond writes and the next one reads.
 pub const SLOTS: Shape = Shape {
     name: "slots",
-    declaration: "
-    ss# = explicit_slot 8",
+    preamble: "«
+    ss# = explicit_slot 8»",
     prologue: "
     v12 = iadd v2, v3
     jump block20",
@@ -278,7 +276,7 @@ block#0:
 block1(v4: i64):
     v5 = isub v4, v3
     v6 = ireduce.i32 v5
-    br_table v6, block2, [TABLE]
+    br_table v6, block2, [«block#0, »block2]
 block2:
     return v4",
     ..ROW
