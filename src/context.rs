@@ -23,10 +23,6 @@ pub(crate) struct InstMarks {
     pub original: PackedOption<Inst>,
     /// Whether it must run as often as it did in the input.
     pub poll: bool,
-    /// The header of a loop whose entry test has shown that only stores of the same `group`, among
-    /// those in the loop, can overlap this access.
-    pub tested_in: PackedOption<Block>,
-    pub group: u16,
 }
 
 /// What passes know about a block, or the loop that it heads. Copies inherit it.
@@ -265,18 +261,24 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn aliases(&mut self) -> &AliasAnalysis {
         if !self.valid.provenance {
-            self.trace_pointers();
+            self.update_provenance(false);
         }
         &self.tables.aliases
     }
 
-    /// Finds anew which object each pointer was computed from. A pass that lets the address of a
-    /// slot escape must call this; after other edits it only regains precision.
+    /// Finds anew which object each pointer was computed from. A pass must call this if it lets the
+    /// address of a slot escape, or makes an old value or access stand for more than it did, as
+    /// merging two blocks into one does. After other edits it only regains precision.
     pub fn trace_pointers(&mut self) {
+        self.update_provenance(true);
+    }
+
+    fn update_provenance(&mut self, anew: bool) {
         self.valid.provenance = true;
-        self.tables.walker.forget();
         let Tables { aliases, graph, .. } = &mut *self.tables;
-        aliases.trace_pointers(self.func, graph, &self.promises.params);
+        if aliases.trace_pointers(self.func, graph, &self.promises.params, anew) {
+            self.tables.walker.forget();
+        }
     }
 
     /// The number of `value`.
@@ -294,6 +296,44 @@ impl<'a> Context<'a> {
     pub fn location(&mut self, access: &Access) -> Location {
         self.aliases();
         self.tables.aliases.location(self.func, access)
+    }
+
+    /// The bytes that `access` touches, with what the entry test of a loop around it has proved.
+    /// That is fit for walks from the access, and for queries about one execution of that loop.
+    pub(crate) fn scoped_location(&mut self, access: &Access) -> Location {
+        let location = self.location(access);
+        let Some(scope) = self.tables.aliases.scope(access.inst) else {
+            return location;
+        };
+        self.update_structure();
+        let (structure, block) = (&self.tables.structure, ir::block_of(self.func, access.inst));
+        let lp = structure.loop_headed_by(scope.header);
+        Location {
+            scope: lp
+                .filter(|&lp| structure.contains(lp, block))
+                .map(|_| scope),
+            ..location
+        }
+    }
+
+    /// Records what the test ahead of the loop of `header` and `blocks` has proved: within one
+    /// execution of it, only stores of its own group overlap an access of a group but zero.
+    pub(crate) fn record_scopes(
+        &mut self,
+        header: Block,
+        blocks: &[Block],
+        groups: &[(Inst, u16)],
+    ) {
+        // The groups of an earlier test cannot be compared with these.
+        for inst in ir::insts_of(self.func, blocks) {
+            self.tables.aliases.clear_scope(inst);
+        }
+        for &(inst, group) in groups {
+            if let Some(access) = self.access(inst) {
+                self.tables.aliases.set_scope(&access, header, group);
+            }
+        }
+        self.tables.walker.forget();
     }
 
     /// Whether `inst` may change what a load of `location` yields.
@@ -373,7 +413,7 @@ impl<'a> Context<'a> {
 
     /// The clobber of the bytes that `access` touches, seen from just before it.
     pub fn clobber_of(&mut self, access: &Access) -> State {
-        let (state, location) = (self.state_before(access.inst), self.location(access));
+        let (state, location) = (self.state_before(access.inst), self.scoped_location(access));
         self.clobber(state, location)
     }
 

@@ -1,29 +1,38 @@
 //! Alias analysis: whether two accesses may touch the same bytes.
 //!
-//! Three independent arguments can keep two accesses apart:
+//! Four independent arguments can keep two accesses apart:
 //!
 //! - **Regions.** The front end guarantees that accesses with different alias regions never
 //!   overlap. An access without a region may overlap any other.
-//! - **Objects.** A pointer computed from one stack slot or declared object stays inside it. If the address
-//!   of a slot never escapes, no other pointer reaches it, and neither does a callee.
+//! - **Objects.** A pointer computed from one stack slot or declared object stays inside it. Until
+//!   the address of a slot escapes, no other pointer reaches it, and neither does a callee.
+//! - **Scopes.** The test ahead of a versioned loop has shown that they miss each other.
 //! - **Addresses.** Two addresses with one base differ by a known constant.
 //!
-//! The third compares *names*. It holds for two accesses that see the same execution of each leaf
-//! of the base, as two accesses in one trip of a loop do. A client that looks across a back edge
+//! The last compares *names*. It holds for two accesses that see the same execution of each leaf
+//! of the base, as two accesses in one iteration of a loop do. A client that looks across a back edge
 //! must check that the leaves are defined outside the loop, or use [`Location::widened`].
 
+mod escape;
 mod provenance;
+mod scope;
 mod set;
 mod translate;
 
+pub use escape::Exposure;
 pub use provenance::Object;
+pub(crate) use provenance::{Offset, Origin};
+pub use scope::Scope;
 pub use set::LocationSet;
 
 use crate::cfg::Graph;
 use crate::ir::{self, Access, Atom, Effect, Effects, Linear, MemoryCall, Numbering, ObjectRef};
 use crate::promises::{DataObject, ParamPromise, Reach};
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, StackSlot, Type, Value};
-use provenance::Provenance;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{
+    Block, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,
+};
+use provenance::{Input, Provenance};
 
 /// How two locations relate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +58,25 @@ pub struct Location {
     pub region: Option<u32>,
     /// What the address was computed from.
     pub object: Object,
-    /// Whether they are read by a `readonly` load.
+    /// Whether they are read by a `readonly` load, or from a read-only object.
     pub readonly: bool,
+    /// What a loop's entry test has proved about them, if the query is about one execution of it.
+    pub scope: Option<Scope>,
 }
 
 impl Location {
+    /// Any bytes of `object`.
+    pub fn anywhere_in(object: Object) -> Self {
+        Self {
+            address: None,
+            size: 0,
+            region: None,
+            object,
+            readonly: false,
+            scope: None,
+        }
+    }
+
     /// The same object and region, at any address.
     pub fn widened(self) -> Self {
         Self {
@@ -93,6 +116,7 @@ pub struct AliasAnalysis {
     /// The numbers of values.
     pub numbering: Numbering,
     provenance: Provenance,
+    scopes: SecondaryMap<Inst, Option<Scope>>,
     pointer_type: Type,
 }
 
@@ -101,16 +125,34 @@ impl AliasAnalysis {
     pub(crate) fn reset(&mut self, pointer_type: Type) {
         self.pointer_type = pointer_type;
         self.numbering.reset();
+        self.provenance.reset();
+        self.scopes.clear();
     }
 
-    /// Finds what each pointer was computed from. Later edits cost precision, not correctness.
+    /// Finds what each pointer was computed from: `anew`, or for the values that edits have added.
+    /// Returns whether older answers may have changed.
     pub(crate) fn trace_pointers(
         &mut self,
         func: &Function,
         graph: &Graph,
         params: &[ParamPromise],
-    ) {
-        (self.provenance).compute(func, graph, &self.effects, params);
+        anew: bool,
+    ) -> bool {
+        let input = Input {
+            func,
+            graph,
+            effects: &self.effects,
+            params,
+        };
+        if anew {
+            self.provenance.reset();
+        }
+        self.provenance.catch_up(input)
+    }
+
+    /// Has `copy` touch no slot that `inst` cannot.
+    pub(crate) fn inherit_exposure(&mut self, inst: Inst, copy: Inst) {
+        self.provenance.escapes.inherit(inst, copy);
     }
 
     /// The type of addresses.
@@ -126,18 +168,79 @@ impl AliasAnalysis {
     /// The bytes that `access` touches.
     pub fn location(&mut self, func: &Function, access: &Access) -> Location {
         let address = self.numbering.address(func, access);
-        let mut object = self.object(func, access.pointer);
-        if object == Object::Other && self.effects.object_count() > 0 {
-            let within = self.within_object(address, access.size());
+        let bytes = self.bytes_at(func, access.inst, access.pointer, address, access.size());
+        Location {
+            region: region_id(func, access),
+            readonly: access.flags.readonly()
+                || !access.is_store && self.is_immutable(bytes.object),
+            ..bytes
+        }
+    }
+
+    /// The bytes from `pointer` on that the call `inst` touches: `size` of them, if that is known.
+    pub(crate) fn span(
+        &mut self,
+        func: &Function,
+        inst: Inst,
+        pointer: Value,
+        size: Option<u32>,
+    ) -> Location {
+        let address = self.numbering.number(func, pointer);
+        match size {
+            Some(size) => self.bytes_at(func, inst, pointer, address, size),
+            None => Location::anywhere_in(self.provenance.object_at(func, pointer, inst)),
+        }
+    }
+
+    #[inline]
+    fn bytes_at(
+        &self,
+        func: &Function,
+        inst: Inst,
+        pointer: Value,
+        address: Linear,
+        size: u32,
+    ) -> Location {
+        let mut object = self.provenance.object_at(func, pointer, inst);
+        if matches!(object, Object::Other | Object::Exposed(_)) && self.effects.object_count() > 0 {
+            let within = self.within_object(address, size);
             object = within.map_or(object, |found| Object::Symbol(found.id));
         }
         Location {
             address: Some(address),
-            size: access.size(),
-            region: region_id(func, access),
-            object,
-            readonly: access.flags.readonly(),
+            size,
+            ..Location::anywhere_in(object)
         }
+    }
+
+    /// `pointer` as an object and an offset into it.
+    #[inline]
+    pub(crate) fn origin(&self, func: &Function, pointer: Value) -> Origin {
+        self.provenance.origin(func, pointer)
+    }
+
+    /// The slots that may have escaped once `inst`, which is not pure, has run.
+    #[inline]
+    pub(crate) fn exposure(&self, inst: Inst) -> Exposure {
+        self.provenance.escapes.exposure(inst)
+    }
+
+    /// The slots that may have escaped at the start and at the end of `block`. This is only good
+    /// until the first edit to the edges after pointers were traced anew.
+    pub(crate) fn exposures(&self, block: Block) -> [Exposure; 2] {
+        self.provenance.escapes.exposures(block)
+    }
+
+    /// Whether `exposure` includes `slot`.
+    #[inline]
+    pub(crate) fn is_exposed(&self, slot: StackSlot, exposure: Exposure) -> bool {
+        self.provenance.escapes.is_exposed(slot, exposure)
+    }
+
+    /// Whether `object` is a slot that has not escaped when `inst`, which is not pure, runs.
+    #[inline]
+    pub fn is_private_at(&self, object: Object, inst: Inst) -> bool {
+        (object.slot()).is_some_and(|slot| !self.is_exposed(slot, self.exposure(inst)))
     }
 
     /// What `pointer` was computed from.
@@ -151,8 +254,15 @@ impl AliasAnalysis {
     }
 
     /// Whether `object` is a slot that no other thread, trap handler or caller can see.
+    ///
+    /// For the object of a [`Location`], that holds up to its access and in every loop around it.
+    /// To look further ahead, use [`Self::is_private_at`].
+    #[inline]
     pub fn is_private(&self, object: Object) -> bool {
-        matches!(object, Object::Slot(_)) && self.is_isolated(object)
+        match object {
+            Object::Slot(_) => self.is_isolated(object),
+            _ => matches!(object, Object::Unescaped(_)),
+        }
     }
 
     /// The slot that `address` lies in and the offset into it, if both are constant.
@@ -196,9 +306,18 @@ impl AliasAnalysis {
         }
     }
 
+    /// Whether `object` was declared read-only.
+    #[inline]
+    pub(crate) fn is_immutable(&self, object: Object) -> bool {
+        self.declaration(object).is_some_and(|data| data.readonly)
+    }
+
     /// How `a` and `b` relate.
     pub fn alias(&self, a: &Location, b: &Location) -> Alias {
         if a.regions_differ(b.region) || self.provenance.are_distinct(a.object, b.object) {
+            return Alias::No;
+        }
+        if (a.scope.zip(b.scope)).is_some_and(|(a, b)| a.excludes(b)) {
             return Alias::No;
         }
         let (Some(first), Some(second)) = (a.address, b.address) else {
@@ -259,20 +378,22 @@ impl AliasAnalysis {
 
     /// Whether a store to `written` may change what a load of `read` yields.
     pub fn store_clobbers(&self, written: &Location, read: &Location) -> bool {
-        read.yields_to(written.region) && self.alias(written, read) != Alias::No
+        read.yields_to(written.region)
+            && !self.is_immutable(read.object)
+            && self.alias(written, read) != Alias::No
     }
 
     /// Whether `inst` may change what a load of `location` yields.
     pub fn may_write(&mut self, func: &Function, inst: Inst, location: &Location) -> bool {
         match self.effects.of(func, inst) {
+            _ if self.is_immutable(location.object) => false,
             // Regions settle most queries, and need no number.
             Effect::Store(store) if location.yields_to(region_id(func, &store)) => {
-                let written = self.location(func, &store);
-                self.alias(&written, location) != Alias::No
+                self.access_overlaps(func, &store, location)
             }
             _ if location.readonly => false,
             Effect::Call(callee) => match MemoryCall::of(func, inst) {
-                Some(call) => self.span_overlaps(func, call.destination, call.size, location),
+                Some(call) => self.span_overlaps(func, inst, call.destination, call.size, location),
                 None => self.call_reaches(func, inst, &callee.writes, location),
             },
             Effect::Barrier => self.barrier_reaches(func, inst, location),
@@ -284,35 +405,40 @@ impl AliasAnalysis {
     pub fn may_read(&mut self, func: &Function, inst: Inst, location: &Location) -> bool {
         match self.effects.of(func, inst) {
             Effect::Load(load) if !location.regions_differ(region_id(func, &load)) => {
-                let read = self.location(func, &load);
-                self.alias(&read, location) != Alias::No
+                self.access_overlaps(func, &load, location)
             }
             Effect::Call(callee) => match MemoryCall::of(func, inst) {
                 Some(call) if call.fills => false,
-                Some(call) => self.span_overlaps(func, call.source, call.size, location),
+                Some(call) => self.span_overlaps(func, inst, call.source, call.size, location),
                 None => self.call_reaches(func, inst, &callee.reads, location),
             },
             Effect::Barrier => self.barrier_reaches(func, inst, location),
             // A tail call's arguments escape, so it reads no more than a return exposes.
-            Effect::Exit => !self.is_private(location.object),
+            Effect::Exit => !self.is_private_at(location.object, inst),
             _ => false,
         }
+    }
+
+    #[inline]
+    fn access_overlaps(&mut self, func: &Function, access: &Access, location: &Location) -> bool {
+        let object = self.provenance.object_at(func, access.pointer, access.inst);
+        if self.provenance.are_distinct(object, location.object) {
+            return false;
+        }
+        let mut own = self.location(func, access);
+        own.scope = location.scope.and_then(|_| self.scope(access.inst));
+        self.alias(&own, location) != Alias::No
     }
 
     fn span_overlaps(
         &mut self,
         func: &Function,
+        call: Inst,
         pointer: Value,
         size: Option<u32>,
         location: &Location,
     ) -> bool {
-        let span = Location {
-            address: size.map(|_| self.numbering.number(func, pointer)),
-            size: size.unwrap_or(0),
-            region: None,
-            object: self.object(func, pointer),
-            readonly: false,
-        };
+        let span = self.span(func, call, pointer, size);
         self.alias(&span, location) != Alias::No
     }
 
@@ -324,7 +450,10 @@ impl AliasAnalysis {
         location: &Location,
     ) -> bool {
         let through_arguments = || self.is_passed(func, call, location.object);
-        let at_all = || !self.is_isolated(location.object) || through_arguments();
+        let at_all = || {
+            !self.is_isolated(location.object) && !self.is_private_at(location.object, call)
+                || through_arguments()
+        };
         match reach {
             Reach::Nothing => false,
             Reach::Arguments => through_arguments(),
@@ -334,13 +463,15 @@ impl AliasAnalysis {
     }
 
     fn barrier_reaches(&self, func: &Function, inst: Inst, location: &Location) -> bool {
-        !self.is_private(location.object) || self.is_passed(func, inst, location.object)
+        !self.is_private_at(location.object, inst) || self.is_passed(func, inst, location.object)
     }
 
     fn is_passed(&self, func: &Function, inst: Inst, object: Object) -> bool {
         func.dfg.inst_args(inst).iter().any(|&arg| {
             func.dfg.value_type(arg) == self.pointer_type
-                && !self.provenance.are_distinct(self.object(func, arg), object)
+                && !self
+                    .provenance
+                    .are_distinct(self.provenance.object_at(func, arg, inst), object)
         })
     }
 }

@@ -15,6 +15,13 @@ impl AliasAnalysis {
         location: Location,
         edge: Edge,
     ) -> Location {
+        let join = edge.target(func);
+        let location = Location {
+            // Above its header lie other executions of the loop.
+            scope: (location.scope)
+                .filter(|it| it.header != join || structure.dominates(join, edge.from)),
+            ..location
+        };
         let rename = |address| self.translate_address(func, structure, address, edge);
         match location.address.and_then(rename) {
             None => location.widened(),

@@ -95,8 +95,7 @@ impl Context<'_> {
                     [inst, duplicate].map(|inst| self.func.dfg.inst_results(inst).iter().copied());
                 copy.values.extend(old.zip(new));
                 copy.insts.insert(inst, duplicate);
-                let tested_in = &mut self.tables.inst_marks[duplicate].tested_in;
-                *tested_in = tested_in.map(|header| copy.block(header)).into();
+                (self.tables.aliases).copy_scope(inst, duplicate, |header| copy.block(header));
             }
             for index in 0..self.graph().succs(block).len() {
                 let (call, pool) = call_mut(self.func, Edge::new(twin, index));

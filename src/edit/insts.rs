@@ -256,6 +256,7 @@ impl Context<'_> {
             self.func.debug_tags.clone_tags(inst, copy);
         }
         self.inherit(inst, copy);
+        self.tables.aliases.inherit_exposure(inst, copy);
         for position in 0..self.func.dfg.inst_results(inst).len() {
             let [old, new] = [inst, copy].map(|inst| self.func.dfg.inst_results(inst)[position]);
             self.share_labels(old, new);
@@ -278,7 +279,7 @@ impl Context<'_> {
     /// Has `heir` report its traps and remarks as `inst` would, without what was tested about it.
     pub(crate) fn inherit_origin(&mut self, inst: Inst, heir: Inst) {
         self.inherit(inst, heir);
-        self.tables.inst_marks[heir].tested_in = None.into();
+        self.tables.aliases.clear_scope(heir);
     }
 
     /// Takes `slot`, whose address nothing uses, out of the frame. Other slots keep their numbers.

@@ -133,11 +133,7 @@ impl LoopMemory {
 
     /// Whether the test that guards this loop has shown that `store` stays clear of `access`.
     fn are_tested(&self, cx: &Context, access: Inst, store: Inst) -> bool {
-        let [ours, theirs] = [access, store].map(|inst| cx.tables.inst_marks[inst]);
-        ours.tested_in == self.header.into()
-            && theirs.tested_in == ours.tested_in
-            && ours.group != 0
-            && ours.group != theirs.group
+        cx.tables.aliases.are_apart_in(self.header, access, store)
     }
 
     fn find_call(

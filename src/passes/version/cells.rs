@@ -189,7 +189,7 @@ impl Search<'_> {
                 }
                 Effect::Load(load) if is_invariant => {
                     let site = site(cx, load, &renamed);
-                    let is_free = cx.tables.inst_marks[inst].tested_in.is_none()
+                    let is_free = cx.tables.aliases.scope(inst).is_none()
                         && self
                             .memory
                             .writer(cx, inst, &site.location, |_| false)

@@ -72,7 +72,11 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
     let is_unfit = |inst| {
         let effect = cx.effect(inst);
         effect.writes() && cx.access(inst).is_none()
-            || cx.tables.inst_marks[inst].tested_in == body.header.into()
+            || cx
+                .tables
+                .aliases
+                .scope(inst)
+                .is_some_and(|scope| scope.header == body.header)
     };
     if size > MAX_SIZE
         || !body.insts(func).any(|inst| cx.effect(inst).writes())

@@ -85,12 +85,5 @@ fn version(cx: &mut Context, body: &mut Body, plan: &Plan) {
 
 /// Records that, in `body`, only stores of its own group overlap an access of a group but zero.
 fn mark_groups(cx: &mut Context, body: &Body, groups: &[(Inst, u16)]) {
-    // The groups of an earlier test cannot be compared with these.
-    for inst in body.insts(cx.func) {
-        cx.tables.inst_marks[inst].tested_in = None.into();
-    }
-    for &(inst, group) in groups {
-        let marks = &mut cx.tables.inst_marks[inst];
-        (marks.tested_in, marks.group) = (body.header.into(), group);
-    }
+    cx.record_scopes(body.header, &body.blocks, groups);
 }
