@@ -37,6 +37,7 @@ mod passes;
 mod pipeline;
 mod program;
 mod promises;
+mod ranges;
 mod remark;
 
 #[cfg(feature = "testing")]

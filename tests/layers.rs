@@ -10,7 +10,7 @@ const LAYERS: &[&[&str]] = &[
     &["budget", "cfg", "alias"],
     &["memssa"],
     &["context"],
-    &["edit"],
+    &["edit", "ranges"],
     &["cost"],
     &["loops"],
     &["passes", "compat"],

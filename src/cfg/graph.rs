@@ -212,6 +212,40 @@ impl Graph {
         }
     }
 
+    /// The immediate dominator of the reachable `block`, if a short search finds it.
+    ///
+    /// Every dominator lies on the path to `block` in the spanning tree. So search backwards, and
+    /// move up that path whenever an edge bypasses the candidate.
+    pub(crate) fn nearby_dominator(&self, block: Block) -> Option<Block> {
+        const MAX_PATH: usize = 48;
+        const MAX_EDGES: usize = 192;
+        if let Some(edge) = self.sole_pred(block) {
+            return Some(edge.from);
+        }
+        let ancestors = core::iter::successors(Some(block), |&it| self.nodes[it].parent.expand());
+        let path: SmallVec<[Block; MAX_PATH]> = ancestors.take(MAX_PATH).collect();
+        let mut seen: SmallVec<[Block; 32]> = SmallVec::from_slice(&[block]);
+        let (mut candidate, mut next, mut edges) = (1, 0, 0);
+        while let Some(&at) = seen.get(next) {
+            next += 1;
+            edges += self.all_preds(at).len();
+            if edges > MAX_EDGES || self.entry == at.into() {
+                return None;
+            }
+            for Edge { from, .. } in self.preds(at) {
+                match path.iter().position(|&it| it == from) {
+                    Some(height) if height > candidate => {
+                        seen.extend_from_slice(&path[candidate..height]);
+                        candidate = height;
+                    }
+                    None if !seen.contains(&from) => seen.push(from),
+                    _ => {}
+                }
+            }
+        }
+        path.get(candidate).copied()
+    }
+
     /// The reachable blocks in reverse postorder.
     pub fn rpo(&self) -> Vec<Block> {
         let mut seen = EntitySet::with_capacity(self.nodes.capacity());

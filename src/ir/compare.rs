@@ -94,20 +94,7 @@ impl Comparison {
 
     /// Whether the claim holds for these operands, which are sign-extended from their type.
     pub fn holds_for(&self, lhs: i64, rhs: i64) -> bool {
-        // Sign extension keeps the unsigned order too.
-        let order = if self.is_signed() {
-            lhs.cmp(&rhs)
-        } else {
-            (lhs as u64).cmp(&(rhs as u64))
-        };
-        match self.cc.unsigned() {
-            IntCC::Equal => order.is_eq(),
-            IntCC::NotEqual => order.is_ne(),
-            IntCC::UnsignedLessThan => order.is_lt(),
-            IntCC::UnsignedLessThanOrEqual => order.is_le(),
-            IntCC::UnsignedGreaterThan => order.is_gt(),
-            _ => order.is_ge(),
-        }
+        super::compare(self.cc, lhs, rhs)
     }
 
     /// Whether the relation reads its operands as signed.

@@ -6,6 +6,7 @@
 mod access;
 mod compare;
 mod effects;
+mod fold;
 mod numbering;
 mod symbols;
 mod value_set;
@@ -14,6 +15,7 @@ pub(crate) use access::pinned_flags;
 pub use access::{Access, Widening};
 pub use compare::{Comparison, Test};
 pub use effects::{Effect, Effects, MemoryCall};
+pub(crate) use fold::{checked_arithmetic, compare, fold, wrapping_twin};
 pub use numbering::{Atom, Base, Linear, Numbering};
 pub use symbols::ObjectRef;
 pub(crate) use symbols::may_return_twice;
@@ -196,42 +198,20 @@ pub fn insts_of<'a>(
         .flat_map(|&block| func.layout.block_insts(block))
 }
 
-/// Whether `value` is the result of a scalar comparison, perhaps extended, and so zero or one.
+/// Whether `value` is zero or one by construction: a scalar comparison or an overflow flag, perhaps
+/// extended.
 pub fn is_boolean(func: &Function, value: Value) -> bool {
-    let compares = |inst| matches!(opcode(func, inst), Opcode::Icmp | Opcode::Fcmp);
+    let is_flag = |value| match func.dfg.value_def(value) {
+        ValueDef::Result(inst, 0) => matches!(opcode(func, inst), Opcode::Icmp | Opcode::Fcmp),
+        ValueDef::Result(inst, _) => checked_arithmetic(opcode(func, inst)).is_some(),
+        _ => false,
+    };
     func.dfg.value_type(value).is_int()
         && defining_inst(func, value).is_some_and(|inst| match func.dfg.insts[inst] {
             InstructionData::Unary {
                 opcode: Opcode::Uextend,
                 arg,
-            } => defining_inst(func, arg).is_some_and(compares),
-            _ => compares(inst),
+            } => is_flag(arg),
+            _ => is_flag(value),
         })
-}
-
-/// The most that the word `value` can be, read as unsigned, if its instruction alone limits that.
-pub fn unsigned_bound(func: &Function, value: Value) -> Option<u64> {
-    let inst = defining_inst(func, value)?;
-    let args = func.dfg.inst_args(inst);
-    let from = Some(func.dfg.value_type(*args.first()?)).filter(|&from| is_word(from))?;
-    result_bound(
-        opcode(func, inst),
-        from,
-        args.get(1).and_then(|&arg| constant(func, arg)),
-    )
-}
-
-/// The most that `opcode` yields for a first operand of the word type `from`, and this second one.
-pub fn result_bound(opcode: Opcode, from: Type, second: Option<i64>) -> Option<u64> {
-    let (top, second) = (
-        zero_extend(-1, from),
-        second.map(|bits| zero_extend(bits, from)),
-    );
-    match opcode {
-        Opcode::Uextend => Some(top),
-        Opcode::Band | Opcode::Umin => second,
-        Opcode::Ushr => Some(top >> (second? % u64::from(from.bits()))),
-        Opcode::Urem => second?.checked_sub(1),
-        _ => None,
-    }
 }

@@ -16,7 +16,7 @@
 //! with one number are equal whenever they are computed from the same execution of each *leaf*,
 //! the opaque values under them. Numbers are found on demand, so most values never get one.
 
-use super::{Access, Effects, defining_inst, is_word, sign_extend, zero_extend};
+use super::{Access, Effects, defining_inst, is_word, sign_extend};
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value};
 use rustc_hash::FxHashMap;
@@ -109,6 +109,12 @@ struct BaseEntry {
     leaves: Leaves,
 }
 
+/// Whether the second operand of `opcode` may have another type than the first.
+fn is_shift(opcode: Opcode) -> bool {
+    use Opcode::{Ishl, Rotl, Rotr, Sshr, Ushr};
+    matches!(opcode, Ishl | Ushr | Sshr | Rotl | Rotr)
+}
+
 /// The numbers of one function's values.
 #[derive(Default)]
 pub struct Numbering {
@@ -178,6 +184,22 @@ impl Numbering {
         terms.map(|&(id, scale)| (&self.atoms[id].atom, scale))
     }
 
+    /// The number of each atom of `base`, with its scale.
+    pub(crate) fn parts(&self, base: Base) -> impl Iterator<Item = (Linear, i64)> {
+        self.bases[base].terms.iter().map(|&(id, scale)| {
+            let base = self.atoms[id].alone;
+            (Linear { base, offset: 0 }, scale)
+        })
+    }
+
+    /// The atom that `base` is, unless it is a sum or scaled.
+    pub(crate) fn atom(&self, base: Base) -> Option<&Atom> {
+        match *self.bases[base].terms {
+            [(id, 1)] => Some(&self.atoms[id].atom),
+            _ => None,
+        }
+    }
+
     /// The opaque values on which `base` depends.
     pub fn leaves(&self, base: Base) -> &[Value] {
         &self.bases[base].leaves
@@ -223,7 +245,9 @@ impl Numbering {
                     ty,
                     mut operands,
                 } if operands.len() == 1
-                    || matches!(shape.opcode(), Opcode::Imul | Opcode::Band) =>
+                    || matches!(shape, InstructionData::IntCompare { .. })
+                    || matches!(shape, InstructionData::Binary { .. })
+                        && (operands[1].base == Base::ZERO || !is_shift(shape.opcode())) =>
                 {
                     for operand in &mut operands {
                         *operand =
@@ -296,6 +320,12 @@ impl Numbering {
         let transparent = match data.opcode() {
             Opcode::Iconst | Opcode::Iadd | Opcode::Uextend => return Some(data),
             Opcode::SelectSpectreGuard => false,
+            // Checked arithmetic gives the wrapped result, if it gives any.
+            checked if let Some(opcode) = super::wrapping_twin(checked) => {
+                let args = *func.dfg.inst_args(inst).first_chunk()?;
+                let is_sum = func.dfg.first_result(inst) == value;
+                return is_sum.then_some(InstructionData::Binary { opcode, args });
+            }
             opcode if opcode.can_load() && self.loads_are_stable => !opcode.other_side_effects(),
             _ => Effects::is_movable(func, inst),
         };
@@ -339,7 +369,14 @@ impl Numbering {
         let opcode = shape.opcode();
         if matches!(
             opcode,
-            Opcode::Imul | Opcode::Band | Opcode::Bor | Opcode::Bxor
+            Opcode::Imul
+                | Opcode::Band
+                | Opcode::Bor
+                | Opcode::Bxor
+                | Opcode::Umin
+                | Opcode::Umax
+                | Opcode::Smin
+                | Opcode::Smax
         ) {
             // Constants sort first, and belong last.
             operands.sort_unstable_by(|a, b| b.cmp(a));
@@ -350,6 +387,12 @@ impl Numbering {
             return Some(if bits != 0 { yes } else { no });
         }
         if is_word(ty) && is_word(from) {
+            if operands.iter().all(|operand| operand.base == Base::ZERO) {
+                let args: SmallVec<[i64; 3]> = operands.iter().map(|it| it.offset).collect();
+                if let Some(bits) = super::fold(&shape, from, ty, &args) {
+                    return Some(Linear::constant(bits));
+                }
+            }
             let zero = Linear::default();
             let last = operands.last().and_then(|last| last.as_constant());
             match (opcode, operands.as_slice(), last) {
@@ -361,12 +404,7 @@ impl Numbering {
                     let scale = 1 << (shift as u32 % ty.bits());
                     return self.add_scaled(zero, a, scale, ty);
                 }
-                (Opcode::Uextend, _, Some(bits)) => {
-                    return Some(zero.plus(zero_extend(bits, from) as i64, ty));
-                }
-                (Opcode::Sextend | Opcode::Ireduce, _, Some(bits)) => {
-                    return Some(zero.plus(bits, ty));
-                }
+                (Opcode::Bnot, &[a], _) => return self.add_scaled(Linear::constant(-1), a, -1, ty),
                 _ => {}
             }
         }

@@ -348,11 +348,13 @@ impl<'a> Induction<'a> {
 }
 
 /// The evolution of a result that is small whatever the operands are.
-fn bounded(cx: &Context, inst: Inst) -> Option<Evolution> {
-    let most = match cx.access(inst) {
-        Some(load) if load.widening == Widening::Unsigned => ir::zero_extend(-1, load.ty),
-        _ => ir::unsigned_bound(cx.func(), cx.func().dfg.first_result(inst))?,
-    };
+fn bounded(cx: &mut Context, inst: Inst) -> Option<Evolution> {
+    let result = cx.func().dfg.first_result(inst);
+    if !ir::is_word(cx.func().dfg.value_type(result)) {
+        return None;
+    }
+    let bounds = Some(crate::ranges::intrinsic_bounds(cx, result)).filter(|it| !it.is_any())?;
+    let most = bounds.read(false).max;
     let evolution = Evolution::new(Step::NONE, most.try_into().ok().filter(|&most| most > 0)?)?;
     Some(Evolution {
         is_bounded_only: true,

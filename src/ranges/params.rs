@@ -1,0 +1,251 @@
+//! What holds of a block parameter because it holds on every edge into its block.
+
+use super::bounds::narrowed;
+use super::facts::Scope;
+use super::{Bounds, Claim, FUEL, Point, Query};
+use crate::cfg::Edge;
+use crate::ir::{self, Linear};
+use core::mem::replace;
+use cranelift_codegen::ir::{Block, Type, Value, ValueDef};
+use smallvec::{SmallVec, smallvec};
+
+/// Nothing is learnt at a join with more edges than this.
+const MAX_EDGES: usize = 32;
+
+/// How many parameters that only pass a value on are seen through.
+const MAX_WEB: usize = 16;
+
+/// How many summaries, and how many inductions, may wait for each other.
+const MAX_NESTING: u8 = 2;
+
+/// What is known of a parameter wherever it is defined.
+#[derive(Clone, Copy)]
+pub(super) struct Summary {
+    pub bounds: Bounds,
+    /// For a counter that moves one way and never wraps, how it compares with its start: read as
+    /// unsigned, and as signed.
+    pub monotone: [Option<Claim>; 2],
+}
+
+impl Query<'_, '_> {
+    /// What is known of the word `param`. It is found once, and only if `may_search`.
+    pub(super) fn summary(&mut self, param: Value, may_search: bool) -> Summary {
+        if let Some(&known) = self.ranges.summaries.get(&param) {
+            return known;
+        }
+        let ty = self.cx.func().dfg.value_type(param);
+        let mut summary = Summary {
+            bounds: Bounds::any(ty),
+            monotone: [None; 2],
+        };
+        if !may_search || self.open_summaries > MAX_NESTING {
+            return summary;
+        }
+        let Some((block, inputs)) = self.inputs(param) else {
+            return summary;
+        };
+        // Each step below may rest on the ones before it, and on no later one.
+        let fuel = replace(&mut self.fuel, FUEL);
+        self.open_summaries += 1;
+        self.ranges.summaries.insert(param, summary);
+        summary.bounds = self.bounds_of_sources(param, ty);
+        self.ranges.summaries.insert(param, summary);
+        summary.bounds = summary.bounds.meet(self.bounds_on_edges(param, &inputs, ty));
+        self.ranges.summaries.insert(param, summary);
+        self.find_monotony(&mut summary, param, block, &inputs);
+        self.ranges.summaries.insert(param, summary);
+        self.open_summaries -= 1;
+        self.fuel = fuel;
+        summary
+    }
+
+    /// The block of `param` and what each edge passes to it, unless that is not a value.
+    fn inputs(&self, param: Value) -> Option<(Block, SmallVec<[(Edge, Value); 4]>)> {
+        let (func, graph) = (self.cx.func(), self.cx.graph());
+        let ValueDef::Param(block, position) = func.dfg.value_def(param) else {
+            return None;
+        };
+        if graph.all_preds(block).len() > MAX_EDGES || graph.preds(block).next().is_none() {
+            return None;
+        }
+        let inputs = (graph.preds(block)).map(|edge| Some((edge, edge.arg(func, position)?)));
+        Some((block, inputs.collect::<Option<_>>()?))
+    }
+
+    /// The bounds of all that flows into `param` through other parameters, as a flag does.
+    fn bounds_of_sources(&mut self, param: Value, ty: Type) -> Bounds {
+        let mut web: SmallVec<[Value; MAX_WEB]> = smallvec![param];
+        let mut bounds = Bounds::none(ty);
+        for index in 0..MAX_WEB {
+            let Some(&member) = web.get(index) else {
+                return bounds;
+            };
+            let Some((_, inputs)) = self.inputs(member) else {
+                break;
+            };
+            for (_, input) in inputs {
+                if ir::defining_inst(self.cx.func(), input).is_some() {
+                    let number = self.cx.number(input);
+                    bounds = bounds.join(self.bounds_within(Scope::default(), number, ty, 0));
+                } else if !web.contains(&input) {
+                    web.push(input);
+                }
+                if bounds.is_any() {
+                    return bounds;
+                }
+            }
+        }
+        Bounds::any(ty)
+    }
+
+    fn bounds_on_edges(&mut self, param: Value, inputs: &[(Edge, Value)], ty: Type) -> Bounds {
+        let mut bounds = Bounds::none(ty);
+        for &(edge, input) in inputs.iter().filter(|input| input.1 != param) {
+            let number = self.cx.number(input);
+            let scope = match number.as_constant() {
+                Some(_) => Scope::default(),
+                None => self.scope(Point::On(edge)),
+            };
+            bounds = bounds.join(self.bounds_within(scope, number, ty, 2));
+            if bounds.is_any() {
+                break;
+            }
+        }
+        bounds
+    }
+
+    fn find_monotony(
+        &mut self,
+        summary: &mut Summary,
+        param: Value,
+        header: Block,
+        inputs: &[(Edge, Value)],
+    ) {
+        let (own, ty) = (self.cx.number(param), self.cx.func().dfg.value_type(param));
+        let mut entries = SmallVec::<[(Edge, Linear); 2]>::new();
+        let mut latches = SmallVec::<[(Edge, Linear); 2]>::new();
+        for &(edge, input) in inputs {
+            let number = self.cx.number(input);
+            match self.is_back_edge(edge, header) {
+                true => latches.push((edge, number)),
+                false => entries.push((edge, number)),
+            }
+        }
+        let (&[(entry, start)], Some(&(_, next))) = (entries.as_slice(), latches.first()) else {
+            return;
+        };
+        let directions: &[bool] = match next.offset {
+            // What is computed afresh, or loaded, is no counter.
+            _ if !self.may_step(param, next) => return,
+            1.. if next.base == own.base => &[true],
+            _ if next.base == own.base => &[false],
+            _ => &[true, false],
+        };
+        for signed in [false, true] {
+            let ordered = |earlier, later, rises| match rises {
+                true => Claim::at_most(earlier, later, ty, signed).swapped(),
+                false => Claim::at_most(later, earlier, ty, signed),
+            };
+            let direction = directions.iter().find(|&&rises| {
+                latches.iter().all(|&(edge, next)| {
+                    let scope = self.scope(Point::On(edge));
+                    self.holds(scope, ordered(own, next, rises))
+                })
+            });
+            if let Some(&rises) = direction {
+                let (fact, scope) = (ordered(start, own, rises), self.scope(Point::On(entry)));
+                summary.bounds = narrowed(summary.bounds, fact, self.bounds(scope, start, ty), 0);
+                summary.monotone[usize::from(signed)] = Some(fact);
+            }
+        }
+    }
+
+    /// Whether `next` is computed from `param`, or from a join that may be.
+    fn may_step(&self, param: Value, next: Linear) -> bool {
+        let func = self.cx.func();
+        let leaves = self.numbering().leaves(next.base);
+        leaves.contains(&param) || matches!(leaves, &[it] if ir::defining_inst(func, it).is_none())
+    }
+
+    fn is_back_edge(&mut self, edge: Edge, header: Block) -> bool {
+        if !self.cx.valid.structure {
+            self.scope(Point::End(edge.from));
+        }
+        self.ranges.facts.dominates(self.cx, header, edge.from)
+    }
+
+    /// Whether `claim` holds on every edge into the latest block whose parameters it mentions. On a
+    /// back edge it may be assumed of the iteration that ends there.
+    pub(super) fn holds_by_induction(&mut self, claim: Claim) -> bool {
+        if self.open_inductions >= MAX_NESTING {
+            return false;
+        }
+        let Some((block, params)) = self.latest_params(claim) else {
+            return false;
+        };
+        let mut edges: SmallVec<[_; 4]> = (self.cx.graph().preds(block))
+            .map(|edge| (false, edge))
+            .collect();
+        for (is_back, edge) in &mut edges {
+            *is_back = self.is_back_edge(*edge, block);
+        }
+        // The base case is the cheaper one, and the likelier to fail.
+        edges.sort_by_key(|edge| edge.0);
+        self.open_inductions += 1;
+        let holds = edges.into_iter().all(|(is_back, edge)| {
+            let Some(translated) = self.translate(claim, &params, edge) else {
+                return false;
+            };
+            let mut scope = self.scope(Point::On(edge));
+            if is_back {
+                scope = self.ranges.facts.assume(scope, claim);
+            }
+            self.holds(scope, translated)
+        });
+        self.open_inductions -= 1;
+        holds
+    }
+
+    /// The join at whose start all the leaves of `claim` exist, and those that are its parameters.
+    fn latest_params(&self, claim: Claim) -> Option<(Block, SmallVec<[Value; 2]>)> {
+        let (func, numbering) = (self.cx.func(), self.numbering());
+        let leaves = numbering.leaves(claim.lhs.base).iter();
+        let leaves = leaves.chain(numbering.leaves(claim.rhs.base)).copied();
+        let precedes = |above, block| self.ranges.facts.dominates(self.cx, above, block);
+        let joins = leaves.clone().filter_map(|it| match func.dfg.value_def(it) {
+            ValueDef::Param(block, _) => Some(block),
+            _ => None,
+        });
+        let join = joins.reduce(|a, b| if precedes(a, b) { b } else { a })?;
+        let graph = self.cx.graph();
+        if graph.preds(join).next().is_none() || graph.all_preds(join).len() > MAX_EDGES {
+            return None;
+        }
+        let mut params = SmallVec::new();
+        for leaf in leaves {
+            match ir::defining_block(func, leaf)? {
+                home if home != join && precedes(home, join) => {}
+                home if home == join && ir::defining_inst(func, leaf).is_none() => {
+                    params.push(leaf)
+                }
+                _ => return None,
+            }
+        }
+        Some((join, params))
+    }
+
+    /// `claim` with each of `params`, which the target of `edge` has, replaced by its argument.
+    fn translate(&mut self, claim: Claim, params: &[Value], edge: Edge) -> Option<Claim> {
+        let mut args = SmallVec::<[(Value, Linear); 2]>::new();
+        for &param in params {
+            let position = self.cx.func().dfg.value_def(param).num();
+            args.push((param, self.cx.number(edge.arg(self.cx.func(), position)?)));
+        }
+        let numbering = &mut self.cx.tables.aliases.numbering;
+        Some(Claim {
+            lhs: numbering.substitute(claim.lhs, claim.ty, &args)?,
+            rhs: numbering.substitute(claim.rhs, claim.ty, &args)?,
+            ..claim
+        })
+    }
+}
