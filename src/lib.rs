@@ -37,6 +37,7 @@ mod passes;
 mod pipeline;
 mod program;
 mod promises;
+#[allow(dead_code, unused_imports)]
 mod ranges;
 mod remark;
 

@@ -217,13 +217,13 @@ impl Graph {
     /// Every dominator lies on the path to `block` in the spanning tree. So search backwards, and
     /// move up that path whenever an edge bypasses the candidate.
     pub(crate) fn nearby_dominator(&self, block: Block) -> Option<Block> {
-        const MAX_PATH: usize = 48;
+        const MAX_PATH: usize = 32;
         const MAX_EDGES: usize = 192;
         if let Some(edge) = self.sole_pred(block) {
             return Some(edge.from);
         }
         let ancestors = core::iter::successors(Some(block), |&it| self.nodes[it].parent.expand());
-        let path: SmallVec<[Block; MAX_PATH]> = ancestors.take(MAX_PATH).collect();
+        let path: SmallVec<[Block; 32]> = ancestors.take(MAX_PATH).collect();
         let mut seen: SmallVec<[Block; 32]> = SmallVec::from_slice(&[block]);
         let (mut candidate, mut next, mut edges) = (1, 0, 0);
         while let Some(&at) = seen.get(next) {

@@ -13,7 +13,7 @@
 
 use super::{Body, Invariance};
 use crate::context::Context;
-use crate::ir::{self, Comparison, Test, Widening};
+use crate::ir::{self, Comparison, Test};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, ValueDef};
 use rustc_hash::FxHashMap;
@@ -348,7 +348,7 @@ impl<'a> Induction<'a> {
 }
 
 /// The evolution of a result that is small whatever the operands are.
-fn bounded(cx: &mut Context, inst: Inst) -> Option<Evolution> {
+fn bounded(cx: &Context, inst: Inst) -> Option<Evolution> {
     let result = cx.func().dfg.first_result(inst);
     if !ir::is_word(cx.func().dfg.value_type(result)) {
         return None;

@@ -69,7 +69,9 @@ fn decide(cx: &mut Context, ranges: &mut Ranges, block: Block, inst: Inst) -> Op
         }
         InstructionData::BranchTable { arg, .. } => {
             let selector = cx.number(arg);
-            let selector = ranges.bounds(cx, block, selector, types::I32).as_constant()?;
+            let selector = ranges
+                .bounds(cx, block, selector, types::I32)
+                .as_constant()?;
             let index = ir::table_edge(selector, cx.graph().succs(block).len());
             Some(Decided::Branch(Edge::new(block, index)))
         }

@@ -2,7 +2,8 @@
 
 use super::facts::Scope;
 use super::{Bounds, Claim, Interval, Query};
-use crate::ir::{self, Atom, Base, Linear, Widening};
+use crate::context::Context;
+use crate::ir::{self, Access, Atom, Base, Linear, Widening};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Type, Value, ValueDef};
 use smallvec::SmallVec;
@@ -25,8 +26,8 @@ impl Query<'_, '_> {
         if let Some(bits) = number.as_constant() {
             return Bounds::constant(bits, ty);
         }
-        match self.ranges.bounds.get(&(scope, number)) {
-            Some(&(known, its_depth)) if its_depth >= depth => return known,
+        match self.ranges.bounds.get(&(scope, number)).copied() {
+            Some((known, its_depth)) if its_depth >= depth => return known,
             _ if !self.spend() => return Bounds::any(ty),
             _ => {}
         }
@@ -71,7 +72,8 @@ impl Query<'_, '_> {
         let (mut sum, mut zeros) = (Some(Interval::exactly(0)), ty.bits() - 1);
         for (part, scale) in parts {
             let part = self.bounds_within(scope, part, ty, depth);
-            let scaled = (part.read(part.is_tighter_signed())).times(Interval::exactly(scale.into()));
+            let scaled =
+                (part.read(part.is_tighter_signed())).times(Interval::exactly(scale.into()));
             sum = sum.zip(scaled).and_then(|(sum, scaled)| sum.plus(scaled));
             zeros = zeros.min(part.ones().trailing_zeros() + scale.trailing_zeros());
         }
@@ -87,18 +89,15 @@ impl Query<'_, '_> {
             _ => return Bounds::any(ty),
         };
         if let Some(load) = self.cx.access(inst) {
-            return match load.widening {
-                Widening::Unsigned => Bounds::wrapping(Interval::of_type(load.ty, false), ty),
-                Widening::Signed => Bounds::wrapping(Interval::of_type(load.ty, true), ty),
-                _ => Bounds::any(ty),
-            };
+            return loaded(&load, ty);
         }
         // It may trap, or has too many leaves to have a number of its own.
         let shape = func.dfg.insts[inst];
         let args = ir::arguments(func, inst);
         match args.first().map(|&arg| func.dfg.value_type(arg)) {
             Some(from) if !shape.opcode().is_call() && depth > 0 => {
-                let operands: SmallVec<[_; 3]> = args.iter().map(|&it| self.cx.number(it)).collect();
+                let operands: SmallVec<[_; 3]> =
+                    args.iter().map(|&it| self.cx.number(it)).collect();
                 self.bounds_of_operation(scope, &shape, [from, ty], &operands, depth)
             }
             _ => Bounds::any(ty),
@@ -143,7 +142,11 @@ impl Query<'_, '_> {
                 let value = operand(0, from);
                 let signed = opcode == Opcode::Sextend
                     || opcode == Opcode::Ireduce && value.is_tighter_signed();
-                let high = if signed { u64::MAX << (from.bits() - 1) } else { 0 };
+                let high = if signed {
+                    u64::MAX << (from.bits() - 1)
+                } else {
+                    0
+                };
                 Bounds::wrapping(value.read(signed), ty).masked(value.ones() | high)
             }
             (Opcode::Clz | Opcode::Ctz | Opcode::Popcnt, _) => {
@@ -152,13 +155,7 @@ impl Query<'_, '_> {
             }
             (Opcode::Bmask, _) => Bounds::wrapping(Interval::new(-1, 0), ty),
             (Opcode::Ushr | Opcode::Sshr, _) => {
-                let value = operand(0, ty);
-                let Interval { min, max } = value.read(opcode == Opcode::Sshr);
-                let shifted = match operands[1].as_constant().map(|by| by as u32 % ty.bits()) {
-                    Some(by) => Interval::new(min >> by, max >> by),
-                    None => Interval::new(min.min(0), max.max(0)),
-                };
-                Bounds::wrapping(shifted, ty)
+                shifted(opcode, operand(0, ty), operands[1].as_constant(), ty)
             }
             (
                 Opcode::Band
@@ -178,6 +175,46 @@ impl Query<'_, '_> {
             _ => Bounds::any(ty),
         }
     }
+}
+
+/// What the word `value` can be going by its own instruction alone. That holds wherever the
+/// instruction is moved, and on a mispredicted path.
+pub(crate) fn intrinsic_bounds(cx: &Context, value: Value) -> Bounds {
+    let (func, ty) = (cx.func(), cx.func().dfg.value_type(value));
+    let Some(inst) = ir::defining_inst(func, value) else {
+        return Bounds::any(ty);
+    };
+    let operand =
+        |arg| ir::constant(func, arg).map_or(Bounds::any(ty), |it| Bounds::constant(it, ty));
+    match (ir::opcode(func, inst), func.dfg.inst_args(inst)) {
+        _ if ir::is_boolean(func, value) => Bounds::at_most(1, ty),
+        _ if let Some(load) = cx.access(inst) => loaded(&load, ty),
+        (Opcode::Uextend, &[arg]) => {
+            Bounds::wrapping(Interval::of_type(func.dfg.value_type(arg), false), ty)
+        }
+        (opcode @ (Opcode::Ushr | Opcode::Sshr), &[_, by]) => {
+            shifted(opcode, Bounds::any(ty), ir::constant(func, by), ty)
+        }
+        (opcode, &[a, b]) => binary(opcode, operand(a), operand(b), ty),
+        _ => Bounds::any(ty),
+    }
+}
+
+fn loaded(load: &Access, ty: Type) -> Bounds {
+    match load.widening {
+        Widening::Unsigned => Bounds::wrapping(Interval::of_type(load.ty, false), ty),
+        Widening::Signed => Bounds::wrapping(Interval::of_type(load.ty, true), ty),
+        _ => Bounds::any(ty),
+    }
+}
+
+fn shifted(opcode: Opcode, value: Bounds, by: Option<i64>, ty: Type) -> Bounds {
+    let Interval { min, max } = value.read(opcode == Opcode::Sshr);
+    let exact = match by.map(|by| by as u32 % ty.bits()) {
+        Some(by) => Interval::new(min >> by, max >> by),
+        None => Interval::new(min.min(0), max.max(0)),
+    };
+    Bounds::wrapping(exact, ty)
 }
 
 fn wrapping(exact: Option<Interval>, ty: Type) -> Bounds {

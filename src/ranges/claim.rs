@@ -37,7 +37,10 @@ impl Claim {
     /// What holds exactly if the checked arithmetic `inst` does not overflow.
     pub fn no_overflow(cx: &mut Context, inst: Inst) -> Option<Self> {
         let (plain, signed) = ir::checked_arithmetic(ir::opcode(cx.func(), inst))?;
-        let (args, result) = (ir::arguments(cx.func(), inst), cx.func().dfg.first_result(inst));
+        let (args, result) = (
+            ir::arguments(cx.func(), inst),
+            cx.func().dfg.first_result(inst),
+        );
         let ty = cx.func().dfg.value_type(result);
         if !ir::is_word(ty) {
             return None;
@@ -54,7 +57,11 @@ impl Claim {
         let limit = |bits: i128| Linear::default().plus(bits as i64, ty);
         let (lhs, rhs) = match (plain, constant) {
             (Opcode::Iadd | Opcode::Isub, Some(amount)) => {
-                match if plain == Opcode::Isub { -amount } else { amount } {
+                match if plain == Opcode::Isub {
+                    -amount
+                } else {
+                    amount
+                } {
                     added @ 0.. => (a, limit(all.max - added)),
                     added => (limit(all.min - added), a),
                 }

@@ -107,10 +107,12 @@ impl Bounds {
             return any;
         }
         let [first, last] = [exact.min, exact.max].map(|end| end as u64 & any.ones);
-        let span = |span| any.meet(Self {
-            halves: [span; 2],
-            ..any
-        });
+        let span = |span| {
+            any.meet(Self {
+                halves: [span; 2],
+                ..any
+            })
+        };
         match first <= last {
             true => span((first, last)),
             false => span((first, any.ones)).join(span((0, last))),

@@ -30,6 +30,7 @@ mod interval;
 mod params;
 mod prove;
 
+pub(crate) use bounds::intrinsic_bounds;
 pub(crate) use claim::Claim;
 pub(crate) use interval::{Bounds, Interval};
 
@@ -158,7 +159,11 @@ impl Ranges {
         self.bounds(cx, point, number, ty).read(signed)
     }
 
-    fn query<'a, 'f>(&'a mut self, cx: &'a mut Context<'f>, point: Point) -> (Query<'a, 'f>, Scope) {
+    fn query<'a, 'f>(
+        &'a mut self,
+        cx: &'a mut Context<'f>,
+        point: Point,
+    ) -> (Query<'a, 'f>, Scope) {
         let mut query = self.open(cx);
         let scope = query.scope(point);
         (query, scope)
@@ -178,18 +183,6 @@ impl Ranges {
             open_inductions: 0,
         }
     }
-}
-
-/// What the word `value` can be going by its own instruction alone. That holds wherever the
-/// instruction is moved, and on a mispredicted path.
-pub(crate) fn intrinsic_bounds(cx: &mut Context, value: Value) -> Bounds {
-    let (number, ty) = (cx.number(value), cx.func().dfg.value_type(value));
-    let depth = u8::from(ir::binary(cx.func(), value).is_some_and(|it| it.0.can_trap()));
-    let mut ranges = Ranges::default();
-    let mut query = ranges.open(cx);
-    // With summaries held open, none is made and nothing is remembered.
-    query.open_summaries = u8::MAX;
-    query.bounds_within(Scope::default(), number, ty, depth)
 }
 
 /// One question being answered.
@@ -263,7 +256,8 @@ impl Query<'_, '_> {
             // Words differ if one is less. Only an ordering that mentions one of them can show that.
             IntCC::NotEqual => [claim, claim.swapped()].into_iter().any(|claim| {
                 let mut facts = self.ranges.facts.about(scope, claim.lhs.base);
-                let order = facts.find(|it| it.ordering().is_some() && it.rhs.as_constant().is_none());
+                let order =
+                    facts.find(|it| it.ordering().is_some() && it.rhs.as_constant().is_none());
                 drop(facts);
                 order.is_some_and(|order| {
                     let cc = order.cc.without_equal();
@@ -307,7 +301,10 @@ impl Query<'_, '_> {
         }
         let outcome = match first {
             Some(first) if first == decisive => first,
-            _ => match (first, self.decide_condition(scope, parts[1], only, depth - 1)?) {
+            _ => match (
+                first,
+                self.decide_condition(scope, parts[1], only, depth - 1)?,
+            ) {
                 (_, second) if second == decisive => second,
                 // Two words that are not zero may still have no bit in common.
                 (Some(_), second) if decisive || self.are_flags(scope, parts) => second,

@@ -50,7 +50,9 @@ impl Query<'_, '_> {
         self.ranges.summaries.insert(param, summary);
         summary.bounds = self.bounds_of_sources(param, ty);
         self.ranges.summaries.insert(param, summary);
-        summary.bounds = summary.bounds.meet(self.bounds_on_edges(param, &inputs, ty));
+        summary.bounds = summary
+            .bounds
+            .meet(self.bounds_on_edges(param, &inputs, ty));
         self.ranges.summaries.insert(param, summary);
         self.find_monotony(&mut summary, param, block, &inputs);
         self.ranges.summaries.insert(param, summary);
@@ -212,10 +214,12 @@ impl Query<'_, '_> {
         let leaves = numbering.leaves(claim.lhs.base).iter();
         let leaves = leaves.chain(numbering.leaves(claim.rhs.base)).copied();
         let precedes = |above, block| self.ranges.facts.dominates(self.cx, above, block);
-        let joins = leaves.clone().filter_map(|it| match func.dfg.value_def(it) {
-            ValueDef::Param(block, _) => Some(block),
-            _ => None,
-        });
+        let joins = leaves
+            .clone()
+            .filter_map(|it| match func.dfg.value_def(it) {
+                ValueDef::Param(block, _) => Some(block),
+                _ => None,
+            });
         let join = joins.reduce(|a, b| if precedes(a, b) { b } else { a })?;
         let graph = self.cx.graph();
         if graph.preds(join).next().is_none() || graph.all_preds(join).len() > MAX_EDGES {

@@ -143,7 +143,10 @@ impl Query<'_, '_> {
             facts.extend(summary.monotone.into_iter().flatten());
         }
         // What a comparison with a constant says is in the word's range already.
-        for fact in facts.into_iter().filter(|it| it.rhs.as_constant().is_none()) {
+        for fact in facts
+            .into_iter()
+            .filter(|it| it.rhs.as_constant().is_none())
+        {
             to.extend(self.lemma_of_fact(scope, word, sign, fact));
         }
         match atom.filter(|_| word.number.offset == 0) {
@@ -317,7 +320,9 @@ impl Query<'_, '_> {
                 from,
                 operands,
                 ..
-            }) if flag.offset == 0 && ir::is_word(*from) => (*cond, operands[0], operands[1], *from),
+            }) if flag.offset == 0 && ir::is_word(*from) => {
+                (*cond, operands[0], operands[1], *from)
+            }
             _ => (IntCC::NotEqual, flag, Linear::default(), ty),
         };
         Claim { cc, lhs, rhs, ty }

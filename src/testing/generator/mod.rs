@@ -12,6 +12,7 @@ mod control;
 mod crowd;
 mod indices;
 mod inputs;
+mod integers;
 mod layout;
 mod loops;
 mod places;

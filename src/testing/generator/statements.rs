@@ -24,6 +24,7 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (40, 6, |builder| builder.if_else()),
     (12, 5, |builder| builder.correlated_branches()),
     (12, 5, |builder| builder.switch()),
+    (12, 8, |builder| builder.integers()),
     (25, 4, |builder| builder.leave()),
     (30, 3, |builder| builder.inner_loop()),
     (5, 3, |builder| builder.irreducible_cycle()),
