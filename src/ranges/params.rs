@@ -70,7 +70,8 @@ impl Query<'_, '_> {
         if graph.all_preds(block).len() > MAX_EDGES || graph.preds(block).next().is_none() {
             return None;
         }
-        let inputs = (graph.preds(block)).map(|edge| Some((edge, edge.arg(func, position)?)));
+        let inputs =
+            (graph.preds(block)).map(|edge| Some((edge, graph.arg(func, edge, position)?)));
         Some((block, inputs.collect::<Option<_>>()?))
     }
 
@@ -243,7 +244,7 @@ impl Query<'_, '_> {
         let mut args = SmallVec::<[(Value, Linear); 2]>::new();
         for &param in params {
             let position = self.cx.func().dfg.value_def(param).num();
-            args.push((param, self.cx.number(edge.arg(self.cx.func(), position)?)));
+            args.push((param, self.cx.number(self.cx.arg(edge, position)?)));
         }
         let numbering = &mut self.cx.tables.aliases.numbering;
         Some(Claim {
