@@ -23,8 +23,11 @@ pub(crate) use symbols::may_return_twice;
 pub(crate) use symbols::{external_names, is_returns_twice_name};
 pub(crate) use value_set::ValueSet;
 
+use core::fmt;
+use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{
-    Block, BlockCall, Function, Inst, InstructionData, MemFlags, Opcode, Type, Value, ValueDef,
+    Block, BlockCall, ExternalName, Function, GlobalValueData, Inst, InstructionData, MemFlags,
+    Opcode, Type, Value, ValueDef,
 };
 use smallvec::SmallVec;
 
@@ -214,4 +217,25 @@ pub fn is_boolean(func: &Function, value: Value) -> bool {
             } => is_flag(arg),
             _ => is_flag(value),
         })
+}
+
+/// Writes the definition of `entity` for a `FuncWriter`. Cranelift's own text for a symbol shows its
+/// position in a table that is not printed, and so reads back as another symbol.
+pub(crate) fn write_definition(
+    out: &mut dyn fmt::Write,
+    func: &Function,
+    entity: AnyEntity,
+    definition: &dyn fmt::Display,
+) -> fmt::Result {
+    if let AnyEntity::GlobalValue(global) = entity
+        && let GlobalValueData::Symbol { name, .. } = &func.global_values[global]
+        && let ExternalName::User(position) = *name
+        && let Some(user) = func.params.user_named_funcs().get(position)
+    {
+        let named = definition
+            .to_string()
+            .replace(&position.to_string(), &user.to_string());
+        return write!(out, "    {entity} = {named}");
+    }
+    write!(out, "    {entity} = {definition}")
 }

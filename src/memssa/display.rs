@@ -2,7 +2,9 @@
 
 use super::{MemoryAccess, MemorySsa, State};
 use crate::cfg::Graph;
+use crate::ir;
 use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
 use std::fmt::{self, Write};
@@ -32,6 +34,17 @@ struct Annotator<'a> {
 }
 
 impl FuncWriter for Annotator<'_> {
+    fn write_entity_definition(
+        &mut self,
+        w: &mut dyn Write,
+        func: &Function,
+        entity: AnyEntity,
+        value: &dyn fmt::Display,
+    ) -> fmt::Result {
+        ir::write_definition(w, func, entity, value)?;
+        writeln!(w)
+    }
+
     fn write_block_header(
         &mut self,
         w: &mut dyn Write,

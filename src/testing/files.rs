@@ -36,7 +36,14 @@ fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     let path = match &old {
         // Renaming over `/dev/null` or a named pipe would destroy it.
         Some(old) if !old.is_file() => return fs::write(path, contents),
-        Some(_) => fs::canonicalize(path)?,
+        Some(old) if old.permissions().readonly() => {
+            return Err(io::Error::other("the file is read-only"));
+        }
+        Some(_) => {
+            // Renaming asks only the folder's permission, so ask the file's too.
+            fs::OpenOptions::new().write(true).open(path)?;
+            fs::canonicalize(path)?
+        }
         None => std::path::absolute(path)?,
     };
     let folder = path.parent().unwrap_or(&path);

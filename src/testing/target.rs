@@ -71,7 +71,7 @@ impl TargetChoice {
 /// Parses a triple such as `aarch64` or `x86_64-pc-windows-msvc` whose back end is in this build.
 pub fn parse_triple(name: &str) -> Result<Triple, String> {
     let triple = name.parse::<Triple>().ok();
-    let supported = triple.filter(|triple| isa::lookup(triple.clone()).is_ok());
+    let supported = triple.filter(|it| Header::default().target_for(it.clone()).is_supported());
     supported.ok_or_else(|| format!("no back end for target `{name}`; try x86_64 or aarch64"))
 }
 

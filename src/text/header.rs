@@ -3,11 +3,11 @@
 //! cranelift-reader forgets the targets that are not compiled in, and cannot tell a flag that was
 //! set from its default, so these lines are read here.
 
-use super::Error;
-use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use super::{Error, outdated};
+use cranelift_codegen::isa::{self, LookupError, OwnedTargetIsa};
 use cranelift_codegen::settings;
 use cranelift_reader::{Location, OwnedFlagsOrIsa, ParseError};
-use target_lexicon::Triple;
+use target_lexicon::{Aarch64Architecture, Architecture, Triple};
 
 /// The flags that hold unless a file or its user says otherwise.
 const DEFAULT_FLAGS: [&str; 2] = ["opt_level=speed", "unwind_info=false"];
@@ -48,17 +48,28 @@ pub struct Target {
 impl Target {
     /// Whether this build of Cranelift has a back end for it.
     pub fn is_supported(&self) -> bool {
-        isa::lookup(self.triple.clone()).is_ok()
+        self.lookup().is_ok()
+    }
+
+    fn lookup(&self) -> Result<isa::Builder, LookupError> {
+        match self.triple.architecture {
+            // Cranelift takes these for the plain one, and then panics.
+            Architecture::Aarch64(variant) if variant != Aarch64Architecture::Aarch64 => {
+                Err(LookupError::Unsupported)
+            }
+            _ => isa::lookup(self.triple.clone()),
+        }
     }
 
     /// Builds the back end, at `opt_level=speed` unless the flags name another level.
     pub fn isa(&self) -> Result<OwnedTargetIsa, String> {
-        if !self.is_supported() {
-            let name = self.triple.architecture;
-            return Err(format!(
-                "this build has no {name} back end (see the `all-arch` feature)"
-            ));
-        }
+        let name = self.triple.architecture;
+        self.lookup().map_err(|error| match error {
+            LookupError::Unsupported => format!("Cranelift has no {name} back end"),
+            LookupError::SupportDisabled => {
+                format!("this build has no {name} back end (see the `all-arch` feature)")
+            }
+        })?;
         let mut flags = DEFAULT_FLAGS.map(String::from).to_vec();
         flags.extend_from_slice(&self.flags);
         match cranelift_reader::parse_sets_and_triple(&flags, &self.triple.to_string()) {
@@ -77,11 +88,17 @@ impl Header {
     pub(super) fn parse(name: &str, text: &str) -> Result<(Self, String), Error> {
         let mut header = Self::default();
         let mut remainder = String::with_capacity(text.len());
-        let mut dangling_set = None;
+        let (mut dangling_set, mut first_target) = (None, None);
         for (whole, line) in text.split_inclusive('\n').zip(1..) {
             let code = whole.split(';').next().unwrap_or_default();
             let words: Vec<_> = code.split_whitespace().collect();
-            let fail = |message| Error::new(name, Some(line), message);
+            let fail = |message| {
+                Error::new(
+                    name,
+                    Some(line),
+                    outdated::diagnose(code).unwrap_or(message),
+                )
+            };
             match words[..] {
                 [] | ["feature", ..] => remainder.push_str(whole),
                 ["test", command, ref options @ ..] => {
@@ -99,12 +116,19 @@ impl Header {
                 }
                 ["target", triple, ref flags @ ..] => {
                     header.add_target(triple, flags).map_err(fail)?;
-                    dangling_set = None;
+                    (dangling_set, first_target) = (None, first_target.or(Some(line)));
                     remainder.push('\n');
                 }
                 _ => break,
             }
             header.text.push_str(whole);
+        }
+        if let Some(Target { triple, .. }) = header.targets.first()
+            && (header.targets.iter())
+                .all(|it| matches!(it.lookup(), Err(LookupError::Unsupported)))
+        {
+            let message = format!("Cranelift has no {} back end", triple.architecture);
+            return Err(Error::new(name, first_target, message));
         }
         if dangling_set.is_some() {
             let message = "`set` has no effect after the last `target`; move it up";

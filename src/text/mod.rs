@@ -12,7 +12,9 @@
 mod declarations;
 mod error;
 mod header;
+mod names;
 mod optimize;
+mod outdated;
 mod read;
 mod screen;
 mod write;

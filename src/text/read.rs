@@ -1,6 +1,8 @@
 //! From bytes to verified functions.
 
-use super::{Comment, Error, Header, SourceFile, SourceFunction, catch_panic, screen};
+use super::{
+    Comment, Error, Header, SourceFile, SourceFunction, catch_panic, names, outdated, screen,
+};
 use cranelift_codegen::settings::{self, Flags, FlagsOrIsa};
 use cranelift_codegen::verifier::{VerifierError, verify_function};
 use cranelift_reader::{ParseOptions, ParseResult, TestFile};
@@ -36,7 +38,7 @@ impl SourceFile {
         let (header, code) = Header::parse(name, &text)?;
         let file = Self {
             name: name.to_owned(),
-            functions: parse_functions(name, &code)?,
+            functions: parse_functions(name, &names::name_symbols(&code))?,
             text: text.into(),
             header,
         };
@@ -67,16 +69,23 @@ impl SourceFile {
 
 fn parse_functions(name: &str, code: &str) -> Result<Vec<SourceFunction>, Error> {
     let line_ends: Vec<_> = code.match_indices('\n').map(|(at, _)| at).collect();
+    let fail = |line: usize, message| {
+        // The reader may stop only at the first token after the one that it does not know.
+        let lines: Vec<_> = code.lines().take(line).collect();
+        let has_code = |text: &str| !text.trim_start().starts_with(';') && !text.trim().is_empty();
+        let suspects = lines.iter().enumerate().rev().filter(|it| has_code(it.1));
+        let found = suspects
+            .take(2)
+            .filter_map(|(at, it)| Some((at + 1, outdated::diagnose(it)?)));
+        let (line, message) = found.last().unwrap_or((line, message));
+        Error::new(name, Some(line), message)
+    };
     let parsed = run_reader(code).map_err(|panic| {
         // A panic has no location, but the reader gets there only if it is given that line.
         let sound_lines = line_ends.partition_point(|&end| run_reader(&code[..end]).is_ok());
-        let message = format!("cannot parse this line: {panic}");
-        Error::new(name, Some(sound_lines + 1), message)
+        fail(sound_lines + 1, format!("cannot parse this line: {panic}"))
     })?;
-    let parsed = parsed.map_err(|error| {
-        let line = error.location.line_number.max(1);
-        Error::new(name, Some(line), error.message)
-    })?;
+    let parsed = parsed.map_err(|error| fail(error.location.line_number.max(1), error.message))?;
 
     let locate = |comment: &cranelift_reader::Comment| {
         let offset = comment.text.as_ptr().addr() - code.as_ptr().addr();

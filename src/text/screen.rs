@@ -41,7 +41,7 @@ fn exceeds(word: &str, limit: usize) -> bool {
 
 /// The words outside comments and strings, with their offsets. A `%` or a stray character starts
 /// a word too.
-fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub(super) fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
     let is_start = move |c: char| in_word(c) || is_stray(c) || ";\"%".contains(c);
     let mut next = 0;

@@ -1,7 +1,7 @@
 //! From functions back to text that cranelift-reader parses.
 
 use super::{Comment, SourceFile, SourceFunction};
-use crate::Remark;
+use crate::{Remark, ir};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Value};
@@ -42,7 +42,7 @@ fn is_in_body(comment: &Comment) -> bool {
     matches!(comment.entity, AnyEntity::Block(_) | AnyEntity::Inst(_))
 }
 
-/// `func` as CLIF. Unlike its `Display`, this keeps dynamic types and the flags of atomics.
+/// `func` as CLIF. Unlike its `Display`, this keeps the names of symbols, dynamic types and the flags of atomics.
 pub fn function_text(func: &Function) -> String {
     let mut text = String::new();
     decorate_function(&mut Writer { preamble: &[] }, &mut text, func).expect("strings grow");
@@ -106,11 +106,11 @@ impl FuncWriter for Writer<'_> {
     fn write_entity_definition(
         &mut self,
         w: &mut dyn Write,
-        _func: &Function,
+        func: &Function,
         entity: AnyEntity,
         value: &dyn fmt::Display,
     ) -> fmt::Result {
-        write!(w, "    {entity} = {value}")?;
+        ir::write_definition(w, func, entity, value)?;
         for (index, comment) in self.comments_on(entity).enumerate() {
             write!(w, "{}{comment}", if index == 0 { " " } else { "\n    " })?;
         }

@@ -62,6 +62,10 @@ fn bad_files_are_refused_with_line_and_cause() {
             "a.clif:2: unknown target `z80`",
         ),
         (
+            format!("\ntarget aarch64_be\n{DOUBLE}"),
+            "a.clif:2: Cranelift has no aarch64_be back end",
+        ),
+        (
             format!("target x86_64 warp\n{DOUBLE}"),
             "a.clif:1: unknown setting 'warp'",
         ),
@@ -106,6 +110,7 @@ fn bad_arguments_are_named() {
         ("opt a.clif --passes warp", "unknown pass `warp`"),
         ("run a.clif --skip warp", "unknown pass `warp`"),
         ("opt a.clif --target z80", "no back end for target `z80`"),
+        ("opt a.clif --target aarch64_be", "no back end for target"),
         ("opt a.clif --set warp=9", "unknown setting 'warp=9'"),
         ("opt a.clif --set opt_level=9", "invalid setting value"),
         ("run a.clif --timeout 0", "positive number of seconds"),
@@ -113,5 +118,54 @@ fn bad_arguments_are_named() {
     ];
     for (args, message) in cases {
         assert_has(&folder.fails(args), message);
+    }
+}
+
+#[test]
+fn older_syntax_is_named_with_its_replacement() {
+    let inst = |text| (DOUBLE.replace("v1 = iadd v0, v0", text), 3);
+    let declaring = |line| (DOUBLE.replace("{\n", &format!("{{\n{line}\n")), 2);
+    let header = |line| (format!("{line}\n{DOUBLE}"), 1);
+    let cases = [
+        (
+            inst("v1 = iadd_imm v0, 4"),
+            "`vN = iconst.TYPE 4` and `v1 = iadd v0, vN`",
+        ),
+        (
+            inst("v1 = irsub_imm.i32 v0, -1"),
+            "`vN = iconst.i32 -1` and `v1 = isub.i32 vN, v0`",
+        ),
+        (inst("v1 = icmp_imm slt v0, 9"), "`v1 = icmp slt v0, vN`"),
+        (
+            inst("v1 = stack_load.i32 ss0+4"),
+            "stack_addr.i64 ss0+4` and `v1 = load.i32 notrap vN`",
+        ),
+        (inst("stack_store v0, ss0"), "`store notrap v0, vN`"),
+        (inst("v1 = global_value.i64 gv0"), "`symbol_value`"),
+        (
+            inst("v1 = load.i32 notrap heap v0"),
+            "`region0 = 0 \"heap\"`",
+        ),
+        (inst("brz v0, block1"), "`brif "),
+        (inst("v1 = bconst.b1 true"), "`iconst.i8 0`"),
+        (inst("v1 = band_not v0, v0"), "`bnot`"),
+        (inst("trap unreachable"), "`user1` to `user250`"),
+        (inst("trapz v0, user0"), "`user1` to `user250`"),
+        (inst("trapnz v0, user65535"), "`user1` to `user250`"),
+        (declaring("jt0 = jump_table [block0]"), "`br_table "),
+        (declaring("heap0 = static gv0, min 0"), "bounds check"),
+        (declaring("ss0 = spill_slot 8"), "`explicit_slot`"),
+        (declaring("sig0 = (r64) -> b1"), "a reference is"),
+        (declaring("sig0 = (i32) wasmtime_system_v"), "`system_v`"),
+        (header("set enable_float=1"), "remove it"),
+        (header("target x86_64 has_sse2"), "remove it"),
+        (header("isa x86_64"), "`target`"),
+        ((DOUBLE.replace("block0", "ebb0"), 2), "`block0`"),
+    ];
+    for ((text, line), replacement) in cases {
+        let message = Folder::with(text).fails("opt a.clif");
+        assert_has(&message, &format!("a.clif:{line}: `"));
+        assert_has(&message, "` is from an older Cranelift: ");
+        assert_has(&message, replacement);
     }
 }

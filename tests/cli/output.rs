@@ -103,3 +103,91 @@ fn the_level_is_speed_unless_something_says_otherwise() {
     assert!(subtracts("set opt_level=none\n", ""));
     assert!(!subtracts("set opt_level=none\n", " --set opt_level=speed"));
 }
+
+#[test]
+fn a_read_only_file_is_not_replaced() {
+    let folder = Folder::with(DOUBLE.replace(" = ", "  =  "));
+    let (path, before) = (folder.path("a.clif"), folder.read("a.clif"));
+    let mut permissions = fs::metadata(&path).unwrap().permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(&path, permissions).unwrap();
+    for command in [
+        "opt a.clif -o",
+        "compile a.clif -o",
+        "explain a.clif --html",
+    ] {
+        let message = folder.fails(&format!("{command} a.clif"));
+        assert_has(&message, "cannot write a.clif: the file is read-only");
+        assert_eq!(folder.read("a.clif"), before);
+    }
+}
+
+#[test]
+fn numbered_symbols_keep_their_names() {
+    let folder = Folder::with(
+        "function u0:1() -> i64 system_v {
+         block0:
+             v0 = iconst.i64 1
+             return v0
+         }
+         function u0:2() -> i64 system_v {
+         block0:
+             v0 = iconst.i64 20
+             return v0
+         }
+         function %main() -> i64 {
+             gv0 = symbol u0:2
+             gv2 = symbol colocated u0:1+16
+             sig0 = () -> i64 system_v
+             fn0 = u0:1 sig0
+         block0:
+             v0 = symbol_value.i64 gv0
+             v1 = call_indirect sig0, v0()
+             v2 = call fn0()
+             v3 = iadd v1, v2
+             return v3
+         }
+         ; run: %main() == 21",
+    );
+    assert_has(&folder.succeeds("memssa a.clif"), "gv0 = symbol u0:2\n");
+    for _ in 0..2 {
+        folder.succeeds("opt a.clif -o a.clif");
+        assert_has(&folder.read("a.clif"), "gv2 = symbol colocated u0:1+16\n");
+        assert_has(&folder.succeeds("run a.clif"), "1 run line passed");
+    }
+}
+
+#[test]
+fn each_unnamed_symbol_of_a_dump_is_a_symbol_of_its_own() {
+    let function = "function u0:0(i64) -> i64 system_v {
+            gv0 = symbol colocated userextname0
+            gv1 = symbol colocated userextname2+8
+            gv2 = symbol colocated userextname0 ; was userextname0
+            fn0 = u0:5(i64, i64) system_v
+        block0(v0: i64):
+            v1 = symbol_value.i64 gv0
+            v2 = symbol_value.i64 gv1
+            call fn0(v1, v2)
+            return v0
+        }\n";
+    let folder = Folder::with(function.to_owned() + &function.replace("u0:0", "%u0_0"));
+    let text = folder.succeeds("opt a.clif");
+    let names = text
+        .lines()
+        .filter_map(|line| line.split_once("colocated "));
+    let names: Vec<_> = names.map(|(_, rest)| rest).collect();
+    let first = "%u0_0_userextname0";
+    assert_eq!(names[..2], [first, "%u0_0_userextname2+8"]);
+    assert_eq!(names[2], format!("{first} ; was userextname0"));
+    assert!(names[3] != first && names[5].starts_with(names[3]));
+    for command in [
+        "compile -D",
+        "compile -o a.o",
+        "check",
+        "explain --html a.html",
+    ] {
+        folder.succeeds(&format!("{command} a.clif"));
+    }
+    let object = fs::read(folder.path("a.o")).unwrap();
+    assert_has(&String::from_utf8_lossy(&object), "\0u0_0_userextname0\0");
+}
