@@ -7,6 +7,7 @@ use crate::alias::{AliasAnalysis, Location};
 use crate::budget::{self, Budget};
 use crate::cfg::{Edge, Graph, Holding, PhiWeb, Structure};
 use crate::ir::{self, Access, Effect, Linear, Numbering};
+use crate::lineage::{GuardTest, Requirement, Role, Roles};
 use crate::memssa::{self, MemorySsa, Query, State, Walker};
 use crate::promises::Promises;
 use crate::remark::{Reason, Refusal, Remark, Transform};
@@ -32,6 +33,8 @@ pub(crate) struct BlockMarks {
     pub original: PackedOption<Block>,
     /// Whether the loop is the fallback for a faster one, and so not worth copying again.
     pub fallback: bool,
+    /// What passes have made it for. Only reports read this.
+    pub roles: Roles,
     /// Whether triage has found it not worth the passes' time.
     pub skipped: bool,
     /// Whether some transform has been applied to the loop.
@@ -80,6 +83,7 @@ impl Tables {
 pub(crate) struct Log {
     pub pass: &'static str,
     pub remarks: Option<Vec<Remark>>,
+    pub guard_tests: Vec<GuardTest>,
     pub transforms: usize,
     pub bisect_limit: Option<usize>,
 }
@@ -493,6 +497,25 @@ impl<'a> Context<'a> {
         let structure = Some(&self.tables.structure).filter(|_| self.valid.structure_builds > 0)?;
         let lp = structure.loop_of(self.func.layout.inst_block(inst)?)?;
         Some(structure.header(lp))
+    }
+
+    /// Records what `blocks` are for. Their copies inherit that.
+    pub fn set_role(&mut self, blocks: &[Block], role: Role) {
+        if self.log.remarks.is_some() {
+            (blocks.iter()).for_each(|&block| self.tables.block_marks[block].roles.insert(role));
+        }
+    }
+
+    /// Records that a guard of the loop at `header` tests `requirement`.
+    pub fn note_guard(&mut self, header: Block, requirement: Requirement) {
+        if self.log.remarks.is_some() {
+            let (blocks, insts) = (&self.tables.block_marks, &self.tables.inst_marks);
+            self.log.guard_tests.push(GuardTest {
+                pass: self.log.pass,
+                header: blocks[header].original.expand().unwrap_or(header),
+                requirement: requirement.map(|inst| insts[inst].original.expand().unwrap_or(inst)),
+            });
+        }
     }
 
     /// Records why `transform` was not applied.

@@ -31,6 +31,7 @@ mod context;
 mod cost;
 pub mod edit;
 pub mod ir;
+pub mod lineage;
 pub mod loops;
 pub mod memssa;
 mod passes;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom up. Whatever is not listed lies on top.
 const LAYERS: &[&[&str]] = &[
-    &["promises", "remark"],
+    &["lineage", "promises", "remark"],
     &["ir"],
     &["budget", "cfg", "alias"],
     &["memssa"],
