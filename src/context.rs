@@ -24,6 +24,8 @@ pub(crate) struct InstMarks {
     pub original: PackedOption<Inst>,
     /// Whether it must run as often as it did in the input.
     pub poll: bool,
+    /// For a load that Cranelift could fold into its user in the input, that user.
+    pub folds_into: PackedOption<Inst>,
 }
 
 /// What passes know about a block, or the loop that it heads. Copies inherit it.

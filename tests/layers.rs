@@ -60,6 +60,8 @@ fn imports(module: &[String], text: &str) -> Vec<Vec<String>> {
 
 fn may_import(module: &[String], path: &[String]) -> bool {
     match (module, path) {
+        // It imports nothing, and every layer may depend on Cranelift's release.
+        (_, [top, leaf, ..]) if top == "compat" && leaf == "release" => true,
         ([top, pass, ..], [other, rest @ ..]) if top == "passes" && other == top => {
             rest.first() == Some(pass)
         }

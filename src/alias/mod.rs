@@ -171,8 +171,7 @@ impl AliasAnalysis {
         let bytes = self.bytes_at(func, access.inst, access.pointer, address, access.size());
         Location {
             region: region_id(func, access),
-            readonly: access.flags.readonly()
-                || !access.is_store && self.is_immutable(bytes.object),
+            readonly: access.is_read_only() || !access.is_store && self.is_immutable(bytes.object),
             ..bytes
         }
     }

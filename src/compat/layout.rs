@@ -4,11 +4,15 @@
 //! hoists pure instructions. Once it has visited a loop's exit it forgets the loop, and hoists
 //! nothing from the rest. So every exit is made the first destination of its branch.
 
+use super::release;
 use crate::context::Context;
 use crate::ir::{self, Comparison, Test};
 use cranelift_codegen::ir::Opcode;
 
 pub(crate) fn run(cx: &mut Context) {
+    if !release::FORGETS_LOOPS_AT_EXITS {
+        return;
+    }
     let structure = cx.structure();
     for block in structure.rpo() {
         let func = cx.func();

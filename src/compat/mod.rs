@@ -4,4 +4,5 @@ pub(crate) mod anchor;
 pub(crate) mod layout;
 pub(crate) mod movable;
 pub(crate) mod peephole;
+pub(crate) mod release;
 pub(crate) mod shield;

@@ -1,5 +1,6 @@
 //! Plain loads and stores.
 
+use crate::compat::release::{self, Switches};
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{
     AliasRegion, Endianness, Function, Inst, InstructionData, MemFlagsData, Opcode, Type, Value,
@@ -112,27 +113,33 @@ impl Access {
         !self.is_store && self.flags.notrap() && self.flags.can_move()
     }
 
+    /// Whether it is a load that only a store of its own region can change, earlier or later.
+    #[inline]
+    pub fn is_read_only(&self) -> bool {
+        self.flags.readonly() && (self.flags.can_move() || !release::READONLY_STARTS_AT_THE_LOAD)
+    }
+
+    /// Whether its own flags say that it must happen exactly as written.
+    #[inline]
+    pub fn is_volatile(&self) -> bool {
+        Switches::of(self.flags).volatile
+    }
+
     /// Its flags without `readonly`.
     pub fn writable_flags(&self) -> MemFlagsData {
         match self.flags.readonly() {
-            true => self.plain_flags().with_trap_code(self.flags.trap_code()),
+            true => Switches::default().apply(self.flags),
             false => self.flags,
         }
     }
 
     /// Its flags for a place where it is known not to fault, but nothing else is known.
     pub fn speculative_flags(&self) -> MemFlagsData {
-        let flags = self.plain_flags().with_notrap();
-        if self.flags.readonly() {
-            flags.with_readonly()
-        } else {
-            flags
-        }
-    }
-
-    fn plain_flags(&self) -> MemFlagsData {
-        let flags = MemFlagsData::new().with_alias_region(self.region());
-        (self.flags.explicit_endianness()).map_or(flags, |order| flags.with_endianness(order))
+        let switches = Switches {
+            readonly: self.is_read_only(),
+            ..Switches::default()
+        };
+        switches.apply(self.flags).with_notrap()
     }
 
     /// Whether its value can stand in for the bytes, and be rebuilt from them, with integer
@@ -147,17 +154,5 @@ impl Access {
 
 /// `flags` without `can_move`.
 pub(crate) fn pinned_flags(flags: MemFlagsData) -> MemFlagsData {
-    let mut pinned = MemFlagsData::new()
-        .with_alias_region(flags.alias_region())
-        .with_trap_code(flags.trap_code());
-    if let Some(order) = flags.explicit_endianness() {
-        pinned.set_endianness(order);
-    }
-    if flags.aligned() {
-        pinned.set_aligned();
-    }
-    if flags.readonly() {
-        pinned.set_readonly();
-    }
-    pinned
+    release::switch(flags, |it| it.can_move = false)
 }

@@ -10,6 +10,7 @@
 
 use super::symbols::{ObjectRef, Objects};
 use super::{Access, constant};
+use crate::compat::release::Switches;
 use crate::promises::{CallEffects, Callee, DataObject, Reach, Regions, Symbol};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{
@@ -209,11 +210,13 @@ impl Effects {
         }
     }
 
-    /// Whether `access` is to memory that was declared volatile.
+    /// Whether `access` is volatile, by its flags or as its region was declared to be.
+    #[inline]
     pub fn is_volatile(&self, func: &Function, access: &Access) -> bool {
         let region = access.region();
-        self.volatile != Regions::None
-            && (self.volatile).contains(region.map(|r| func.dfg.alias_regions[r].user_id))
+        access.is_volatile()
+            || self.volatile != Regions::None
+                && (self.volatile).contains(region.map(|r| func.dfg.alias_regions[r].user_id))
     }
 
     /// `inst`, if it is a load or store that is neither volatile nor otherwise a barrier.
@@ -229,7 +232,11 @@ impl Effects {
     pub fn is_barrier(&self, func: &Function, inst: Inst) -> bool {
         let all_are_plain = self.volatile == Regions::None && func.dfg.dynamic_types.is_empty();
         match func.dfg.insts[inst] {
-            InstructionData::Load { .. } | InstructionData::Store { .. } if all_are_plain => false,
+            InstructionData::Load { flags, .. } | InstructionData::Store { flags, .. }
+                if all_are_plain =>
+            {
+                Switches::of(func.dfg.mem_flags[flags]).volatile
+            }
             _ => self.of(func, inst).is_barrier(),
         }
     }

@@ -70,7 +70,7 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
     let is_candidate = |inst| match cx.effect(inst) {
         Effect::Load(access) | Effect::Store(access) => {
             !access.is_constant()
-                && (!is_clobbered || access.flags.readonly())
+                && (!is_clobbered || access.is_read_only())
                 && invariance.contains(cx.func(), body, access.pointer)
         }
         Effect::Check | Effect::Call(_) => invariance.has_invariant_operands(cx.func(), body, inst),

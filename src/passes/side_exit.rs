@@ -97,7 +97,7 @@ fn cold_starts(cx: &mut Context, body: &Body) -> Option<Vec<Block>> {
         match cx.effect(inst) {
             effect if effect.is_barrier() => return None,
             Effect::Load(access) | Effect::Store(access)
-                if !cx.is_poll(inst) && !access.flags.readonly() =>
+                if !cx.is_poll(inst) && !access.is_read_only() =>
             {
                 freed += usize::from(invariance.contains(func, body, access.pointer));
             }

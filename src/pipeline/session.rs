@@ -100,6 +100,7 @@ impl<'a> Session<'a> {
         cx.delete_dead_blocks();
         cx.unshare_tables();
         self.movable = Some(Movable::settle(cx));
+        shield::survey(cx);
         cx.guards = spectre::find_guards(cx.func);
         if triage::may_have_cycle(cx) {
             cx.repeats = polls::repeats::find(cx);
@@ -290,10 +291,9 @@ impl<'a> Session<'a> {
         if self.cx.edits > 0 {
             self.find_polls()?;
         }
-        let has_polls = self.has_polls == Some(true);
         // What the shield adds is not optional, and in proportion to the function.
         self.cx.budget.lift_ceiling();
-        self.observe("shield", |cx| shield::run(cx, has_polls))?;
+        self.observe("shield", shield::run)?;
         if self.cx.edits > 0 {
             self.cx.resolve_aliases();
         }

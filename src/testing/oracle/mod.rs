@@ -47,10 +47,12 @@ pub enum Verdict {
     Unknown(String),
 }
 
-/// How many times as many steps the subject may take before it counts as endless.
+/// How many times as many steps the subject gets at first.
 const SLOWDOWN: u64 = 4;
-/// Likewise the reference, which may well be much slower.
-const SPEED_UP: u64 = 32;
+
+/// How many times as many either side gets before it counts as endless where the other ends. One
+/// access can become a few instructions for each of its 16 bytes.
+const PATIENCE: u64 = 64;
 
 /// Judges `subject` on `input`, against the trace that `reference` left on it.
 pub fn compare(reference: &Image, expected: &Trace, subject: &Image, input: &Input) -> Verdict {
@@ -61,10 +63,13 @@ pub fn compare(reference: &Image, expected: &Trace, subject: &Image, input: &Inp
         true => expected.steps,
         false => (expected.steps + 1000) * SLOWDOWN,
     };
-    let actual = subject.run(input, fuel);
+    let mut actual = subject.run(input, fuel);
+    if actual.is_cut_short && !expected.is_cut_short {
+        actual = subject.run(input, fuel * PATIENCE);
+    }
     if expected.is_cut_short && actual.ending != Ending::OutOfFuel {
         // The subject may only be quicker.
-        let longer = reference.run(input, fuel * SPEED_UP);
+        let longer = reference.run(input, fuel * PATIENCE);
         return judge(reference, &longer, &actual, input);
     }
     judge(reference, expected, &actual, input)

@@ -1,0 +1,114 @@
+//! Keeps a trap's source location where Cranelift fuses two instructions and keeps the other's.
+//!
+//! ```text
+//! @10 v1 = load v0                    @10 v1 = load v0
+//! @20 store v1, v9   ; a slot   =>        sequence_point     ; or `add (v0), v2` would fault at @40
+//! @30 v3 = load v9                    @40 v4 = iadd v1, v2
+//! @40 v4 = iadd v3, v2
+//! ```
+//!
+//! A load that Cranelift could fold into the same user in the input has no location to lose, and is
+//! left to be folded. So is any load that cannot trap, or whose function has no locations.
+
+use crate::context::Context;
+use crate::ir::{self, Access, Effects};
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::entity::packed_option::PackedOption;
+use cranelift_codegen::ir::{Function, Inst, Opcode, Value};
+
+/// Notes which loads of the input Cranelift could fold, and into what.
+pub(crate) fn survey(cx: &mut Context) {
+    for (load, user) in foldable_loads(cx.func()) {
+        cx.tables.inst_marks[load].folds_into = user.into();
+    }
+}
+
+/// The instructions that follow a load which has become foldable.
+pub(super) fn find_exposed(cx: &Context) -> Vec<Inst> {
+    let marks = &cx.tables.inst_marks;
+    let is_new = |&(load, user): &(Inst, Inst)| {
+        marks[load].folds_into.expand() != marks[user].original.expand().or(Some(user))
+    };
+    let loads = foldable_loads(cx.func()).into_iter().filter(is_new);
+    (loads.filter_map(|(load, _)| cx.func().layout.next_inst(load))).collect()
+}
+
+#[derive(Clone, Copy, Default)]
+struct Uses {
+    count: u8,
+    user: PackedOption<Inst>,
+    /// The last stretch of code that was found to need the value.
+    needed_in: u32,
+}
+
+/// Each trapping load whose one user is emitted with nothing but loads between them, and that user.
+///
+/// A pure instruction is emitted just ahead of the first effect that needs it.
+fn foldable_loads(func: &Function) -> Vec<(Inst, Inst)> {
+    if func.srclocs.values().all(|at| at.is_default()) {
+        return Vec::new();
+    }
+    let mut uses = SecondaryMap::<Value, Uses>::new();
+    uses.resize(func.dfg.num_values());
+    let (mut stretch, mut loads) = (0, Vec::new());
+    for block in func.layout.blocks() {
+        for inst in func.layout.block_insts(block).rev() {
+            let results = func.dfg.inst_results(inst);
+            let is_needed = |value: Value| uses[value].needed_in == stretch;
+            let needs_operands = match Access::of(func, inst) {
+                Some(load) if !load.is_store => {
+                    let is_plain = ir::opcode(func, inst) == Opcode::Load;
+                    if is_plain && load.may_trap() && is_needed(load.value) {
+                        loads.push(load);
+                    }
+                    true
+                }
+                _ if Effects::is_pure(func, inst) => {
+                    results.len() > 1 || results.iter().copied().any(is_needed)
+                }
+                _ => {
+                    stretch += 1;
+                    true
+                }
+            };
+            ir::for_each_operand(func, inst, |operand| {
+                let uses = &mut uses[operand];
+                (uses.count, uses.user) = (uses.count.saturating_add(1), inst.into());
+                if needs_operands {
+                    uses.needed_in = stretch;
+                }
+            });
+        }
+    }
+    let with_sole_user = |load: Access| {
+        let Uses { count, user, .. } = uses[load.value];
+        let user = user.expand().filter(|_| count == 1)?;
+        // No back end folds a load into the address or the data of another access.
+        Access::of(func, user)
+            .is_none()
+            .then_some((load.inst, user))
+    };
+    loads.into_iter().filter_map(with_sole_user).collect()
+}
+
+/// Gives each branch to a block that only traps the location of that trap.
+pub(super) fn locate_trapping_branches(cx: &mut Context) {
+    let func = cx.func();
+    let mut branches = Vec::new();
+    for block in func
+        .layout
+        .blocks()
+        .filter(|&it| ir::ends_in_trap(func, it))
+    {
+        let trap = ir::terminator(func, block);
+        let mut others = func.layout.block_insts(block).rev().skip(1);
+        if others.all(|inst| cx.effect(inst).is_removable()) {
+            let sources = (cx.graph().preds(block)).map(|edge| ir::terminator(func, edge.from));
+            let fused = sources.filter(|&branch| ir::opcode(func, branch) == Opcode::Brif);
+            branches.extend(fused.map(|branch| (trap, branch)));
+        }
+    }
+    for (trap, branch) in branches {
+        cx.inherit(trap, branch);
+    }
+}
