@@ -69,8 +69,6 @@ impl Tables {
         self.graph.compute(func);
         self.aliases.reset(isa.pointer_type());
         self.walker.reset(func);
-        self.inst_marks.clear();
-        self.block_marks.clear();
         self.maybe_dead.clear();
         let dead = func
             .layout
@@ -81,7 +79,7 @@ impl Tables {
 }
 
 /// The record of what passes decide.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Log {
     pub pass: &'static str,
     pub remarks: Option<Vec<Remark>>,
@@ -132,6 +130,8 @@ impl<'a> Context<'a> {
         tables: &'a mut Tables,
     ) -> Self {
         tables.reset(func, isa);
+        tables.inst_marks.clear();
+        tables.block_marks.clear();
         Self {
             func,
             isa,
@@ -148,17 +148,14 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Forgets all that was known and done, for a function that has been put back as it was given.
+    /// Starts the analyses afresh, after the function has been changed other than by an edit. The
+    /// marks and the log are kept.
     pub(crate) fn restart(&mut self) {
         self.tables.reset(self.func, self.isa);
         self.valid = Validity::default();
-        self.log.transforms = 0;
-        self.log.remarks.iter_mut().for_each(Vec::clear);
-        (self.seen_transforms, self.edits) = (None, 0);
+        self.seen_transforms = None;
         self.budget = Budget::default();
         self.placeholders.clear();
-        self.guards.clear();
-        self.repeats.clear();
     }
 
     /// The function.

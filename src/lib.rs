@@ -48,9 +48,10 @@ pub mod testing;
 pub mod text;
 
 pub use context::Context;
-pub use pipeline::{Error, Growth, Optimizer, Options, Pass, Pipeline, Report};
+pub use pipeline::{Error, Growth, InlinedCall, Optimizer, Options, Pass, Pipeline, Report};
 pub use program::batch::{BatchError, Definition};
 pub use program::infer::Inference;
+pub use program::inline::Hint;
 #[cfg(feature = "module")]
 pub use program::module::OptimizingModule;
 pub use promises::{

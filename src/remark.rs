@@ -33,6 +33,8 @@ macro_rules! described {
 described! {
     /// A kind of rewrite.
     Transform {
+        Inline = "inline": "replace a call with the body of its callee",
+        Devirtualize = "devirtualize": "call a known target directly",
         PromoteSlot = "promote-slot": "keep a stack slot in registers",
         ForwardLoad = "forward-load": "replace a load with a value that is already at hand",
         MergeLoad = "merge-load": "replace a load with a value from each path to it",
@@ -84,6 +86,11 @@ described! {
         Unprofitable = "unprofitable": "it would cost more than it saves",
         Skipped = "skipped": "the loop makes calls or shows no plain sign of work, so no time was spent on it",
         Budget = "budget": "the function has used up its budget",
+        NeverInline = "never-inline": "the callee is marked as never to be inlined",
+        OwnFrame = "own-frame": "the callee, or the call, depends on having a frame of its own",
+        Signature = "signature": "the call's signature differs from the callee's",
+        Promises = "promises": "the two functions are under different promises",
+        Stack = "stack": "the caller may be recursive, and its frame would grow too much",
         NoSpeculation = "no-speculation": "the `enable_licm` setting is off",
     }
 }

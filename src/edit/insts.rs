@@ -225,7 +225,7 @@ impl Context<'_> {
     }
 
     /// Lets a debugger find in `new` the variables that it would have found in `old`.
-    pub(super) fn share_labels(&mut self, old: Value, new: Value) {
+    pub(crate) fn share_labels(&mut self, old: Value, new: Value) {
         use ValueLabelAssignments::Starts;
         let Some(labels) = &mut self.func.dfg.values_labels else {
             return;

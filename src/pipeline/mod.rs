@@ -6,7 +6,8 @@ mod spectre;
 mod table;
 mod triage;
 
-pub use options::{Error, Growth, Options, Report};
+pub use options::{Error, Growth, InlinedCall, Options, Report};
+pub(crate) use session::{Inliner, Session, Setup, Suspended};
 pub use table::{Pass, Pipeline};
 
 use crate::context::{Context, Tables};
@@ -15,14 +16,13 @@ use crate::promises::{CallEffects, Callee, DataObject, Symbol};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use rustc_hash::FxHashMap;
-use session::Session;
 
 /// Optimises functions one after another, reusing its allocations. Use one per thread.
 pub struct Optimizer {
-    options: Options,
-    callees: FxHashMap<Callee, CallEffects>,
-    objects: FxHashMap<Symbol, DataObject>,
-    tables: Tables,
+    pub(crate) options: Options,
+    pub(crate) callees: FxHashMap<Callee, CallEffects>,
+    pub(crate) objects: FxHashMap<Symbol, DataObject>,
+    pub(crate) tables: Tables,
     report: Report,
 }
 
@@ -70,12 +70,9 @@ impl Optimizer {
     ///
     /// Only with [`Options::verify`].
     pub fn run(&mut self, func: &mut Function, isa: &dyn TargetIsa) -> Result<&Report, Error> {
-        if self.options.pipeline.is_empty() {
-            self.report = Report::default();
-            session::verify_input(func, isa, &self.options)?;
-        } else if let Some(mut session) = self.start(func, isa)? {
-            session.run_pipeline()?;
-            session.finish()?;
+        if let Some(mut session) = self.start(func, isa)? {
+            session.simplify(None)?;
+            self.report = session.complete()?;
         }
         Ok(&self.report)
     }
@@ -101,7 +98,7 @@ impl Optimizer {
             return Ok(None);
         }
         let result = session.run_custom(pass)?;
-        session.finish()?;
+        self.report = session.finish()?;
         Ok(result)
     }
 
@@ -152,8 +149,13 @@ impl Optimizer {
         isa: &'a dyn TargetIsa,
     ) -> Result<Option<Session<'a>>, Error> {
         self.report = Report::default();
-        (self.tables.aliases.effects).reset(func, &self.callees, &self.options.promises.volatile);
-        (self.tables.aliases.effects).find_objects(func, &self.objects);
-        Session::start(func, isa, &self.options, &mut self.tables, &mut self.report)
+        let setup = Setup {
+            isa,
+            options: &self.options,
+            promises: &self.options.promises,
+            callees: &self.callees,
+            objects: &self.objects,
+        };
+        Session::start(func, setup, &mut self.tables)
     }
 }

@@ -1,9 +1,9 @@
 //! What goes into an optimiser, and what comes out.
 
 use super::{Pass, Pipeline};
-use crate::promises::Promises;
+use crate::promises::{Callee, Promises};
 use crate::remark::Remark;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, Inst, SourceLoc};
 use std::fmt;
 use std::time::Duration;
 
@@ -54,14 +54,33 @@ impl Default for Growth {
 pub struct Report {
     /// How many transforms were applied; the unit of [`Options::bisect_limit`].
     pub transforms: usize,
-    /// How often MemorySSA was built from nothing: at most once.
+    /// How often MemorySSA was built from nothing: at most once, unless the function is part of a
+    /// batch.
     pub memory_ssa_builds: usize,
+    /// The calls that were replaced by their callees' code, which keeps its source locations. What
+    /// a callee had inlined in turn is in its own report.
+    pub inlined: Vec<InlinedCall>,
+    /// Whether the function is [local](crate::Definition::is_local) and nothing refers to it any
+    /// more. Its body is then a trap, and need not be compiled.
+    pub is_unused: bool,
     /// Each decision, in order.
     pub remarks: Vec<Remark>,
     /// Each pass that ran, with its duration.
     pub timings: Vec<(&'static str, Duration)>,
     /// The function after each pass that changed it.
     pub snapshots: Vec<(&'static str, Function)>,
+}
+
+/// A call that is no longer made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InlinedCall {
+    /// The function that was called.
+    pub callee: Callee,
+    /// The call in the function as it was given, or the one whose callee brought it in.
+    pub call: Inst,
+    /// The source location of the call.
+    pub srcloc: SourceLoc,
 }
 
 /// Why optimising failed.

@@ -1,55 +1,124 @@
 //! One run of the optimiser over one function.
+//!
+//! A run has two halves. [`Session::simplify`] leaves a valid function, as yet unshielded, that
+//! callers may inline. [`Session::complete`] runs the loop passes and the shield. In between, a
+//! batch may [suspend](Session::suspend) the run until it knows whether the function is still called.
+//!
+//! If a pass overdraws the budget, the run goes back to its last checkpoint and on without that pass.
+//! One is taken on the input, and after each step that other functions rely on.
 
 use super::spectre;
 use super::table::{Pass, Scope};
 use super::triage;
-use super::{Error, Options, Report};
+use super::{Error, InlinedCall, Options, Report};
 use crate::budget::{self, Budget};
 use crate::compat::movable::Movable;
 use crate::compat::shield;
-use crate::context::{Context, Tables};
+use crate::context::{BlockMarks, Context, InstMarks, Log, Tables};
 use crate::ir;
 use crate::loops::polls;
+use crate::promises::{CallEffects, Callee, DataObject, Promises, Symbol};
 use crate::remark::{Reason, Transform};
-use cranelift_codegen::ir::Function;
+use core::mem;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::time::Instant;
 
-/// How many passes may overdraw a function before it is left as it was given.
+/// How many passes may overdraw a function before it is left as it was at the checkpoint.
 const MAX_OVERDRAFTS: usize = 3;
 
-pub(super) struct Session<'a> {
-    cx: Context<'a>,
-    options: &'a Options,
-    report: &'a mut Report,
+/// All that a run reads but the function.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup<'a> {
+    pub isa: &'a dyn TargetIsa,
+    pub options: &'a Options,
+    pub promises: &'a Promises,
+    pub callees: &'a FxHashMap<Callee, CallEffects>,
+    pub objects: &'a FxHashMap<Symbol, DataObject>,
+}
+
+impl Setup<'_> {
+    fn look_up_names(&self, func: &Function, tables: &mut Tables) {
+        (tables.aliases.effects).reset(func, self.callees, &self.promises.volatile);
+        (tables.aliases.effects).find_objects(func, self.objects);
+    }
+}
+
+/// The `inline` pass, which knows the other functions of a batch.
+pub(crate) trait Inliner {
+    /// Whether `func` imports a function that might be inlined.
+    fn has_callees(&mut self, func: &Function) -> bool;
+
+    /// Chooses the calls to inline, and returns whether there are any. It edits nothing.
+    fn choose(&mut self, cx: &mut Context) -> bool;
+
+    /// Inlines the chosen calls, and lists them in `inlined`. The analyses are left stale.
+    fn inline(&mut self, cx: &mut Context, inlined: &mut Vec<InlinedCall>);
+}
+
+pub(crate) struct Session<'a> {
+    pub cx: Context<'a>,
+    setup: Setup<'a>,
+    report: Report,
+    progress: Progress,
+    /// The `can_move` loads, once the function has been prepared.
+    movable: Option<Movable>,
+    checkpoint: Option<(Function, State)>,
+    /// The passes that have overdrawn the budget.
+    overdrafts: Vec<&'static Pass>,
+}
+
+/// How far a run has come.
+#[derive(Clone, Default)]
+struct Progress {
     /// Whether the function has polls, once they have been looked for.
     has_polls: Option<bool>,
     has_loops: bool,
-    /// The `can_move` loads, once the function has been prepared.
-    movable: Option<Movable>,
     /// Whether splitting paths could fold a Spectre guard, once that has been asked.
     guards_a_flag: Option<bool>,
     /// Whether triage has found nothing to do, so that the function stays exactly as it is.
     is_passed_over: bool,
     /// Each pass that has run, and how many transforms it has seen the outcome of.
     seen: SmallVec<[(&'static str, usize); 24]>,
-    /// The function as it was given, in case a pass overdraws its budget.
-    input: Option<Function>,
-    /// The passes that have done so.
-    overdrafts: Vec<&'a Pass>,
 }
 
-pub(super) fn verify_input(
-    func: &Function,
-    isa: &dyn TargetIsa,
-    options: &Options,
-) -> Result<(), Error> {
-    match options.verify {
-        true => verify(func, isa).map_err(Error::InvalidInput),
-        false => Ok(()),
+/// What a run knows that cannot be computed from the function.
+#[derive(Clone)]
+struct State {
+    progress: Progress,
+    inst_marks: SecondaryMap<Inst, InstMarks>,
+    block_marks: SecondaryMap<Block, BlockMarks>,
+    log: Log,
+    edits: usize,
+    repeats: Vec<[Inst; 2]>,
+    snapshots: usize,
+}
+
+/// A run between its halves.
+pub(crate) struct Suspended {
+    state: State,
+    report: Report,
+    overdrafts: Vec<&'static Pass>,
+    is_prepared: bool,
+}
+
+impl Suspended {
+    /// The report on a function that is not worth completing.
+    pub(crate) fn abandon(self) -> Report {
+        close_report(self.report, self.state.log)
+    }
+}
+
+fn close_report(report: Report, log: Log) -> Report {
+    Report {
+        transforms: log.transforms,
+        remarks: log.remarks.unwrap_or_default(),
+        ..report
     }
 }
 
@@ -59,53 +128,121 @@ fn verify(func: &Function, isa: &dyn TargetIsa) -> Result<(), String> {
 
 impl<'a> Session<'a> {
     /// Gives `None` for a function that is left alone.
-    pub(super) fn start(
+    pub(crate) fn start(
         func: &'a mut Function,
-        isa: &'a dyn TargetIsa,
-        options: &'a Options,
+        setup: Setup<'a>,
         tables: &'a mut Tables,
-        report: &'a mut Report,
     ) -> Result<Option<Self>, Error> {
-        verify_input(func, isa, options)?;
-        if !ir::is_editable(func) {
-            return Ok(None);
+        if setup.options.verify {
+            verify(func, setup.isa).map_err(Error::InvalidInput)?;
         }
-        let mut cx = Context::new(func, isa, &options.promises, tables);
-        cx.log.remarks = options.remarks.then(Vec::new);
-        cx.log.bisect_limit = options.bisect_limit;
-        Ok(Some(Self {
-            cx,
-            options,
-            report,
-            has_polls: None,
-            has_loops: false,
-            movable: None,
-            guards_a_flag: None,
-            is_passed_over: false,
-            seen: SmallVec::new(),
-            input: None,
-            overdrafts: Vec::new(),
-        }))
+        Ok(ir::is_editable(func).then(|| Self::new(func, setup, tables)))
     }
 
-    /// Brings the function into the form that edits expect, which does not count as changing it.
-    fn prepare(&mut self) {
+    fn new(func: &'a mut Function, setup: Setup<'a>, tables: &'a mut Tables) -> Self {
+        setup.look_up_names(func, tables);
+        let mut cx = Context::new(func, setup.isa, setup.promises, tables);
+        cx.log.remarks = setup.options.remarks.then(Vec::new);
+        cx.log.bisect_limit = setup.options.bisect_limit;
+        Self {
+            cx,
+            setup,
+            report: Report::default(),
+            progress: Progress::default(),
+            movable: None,
+            checkpoint: None,
+            overdrafts: Vec::new(),
+        }
+    }
+
+    pub(crate) fn suspend(mut self) -> Suspended {
+        self.report.memory_ssa_builds += self.cx.valid.ssa_builds;
+        Suspended {
+            state: self.state(),
+            is_prepared: self.checkpoint.is_some(),
+            report: self.report,
+            overdrafts: self.overdrafts,
+        }
+    }
+
+    /// Goes on with `func` as it was when `run` was suspended.
+    pub(crate) fn resume(
+        run: Suspended,
+        func: &'a mut Function,
+        setup: Setup<'a>,
+        tables: &'a mut Tables,
+    ) -> Self {
+        let mut this = Self::new(func, setup, tables);
+        (this.report, this.overdrafts) = (run.report, run.overdrafts);
+        this.set_state(run.state);
+        if run.is_prepared {
+            this.take_checkpoint();
+            this.take_stock();
+        }
+        this
+    }
+
+    fn state(&self) -> State {
+        State {
+            progress: self.progress.clone(),
+            inst_marks: self.cx.tables.inst_marks.clone(),
+            block_marks: self.cx.tables.block_marks.clone(),
+            log: self.cx.log.clone(),
+            edits: self.cx.edits,
+            repeats: self.cx.repeats.clone(),
+            snapshots: self.report.snapshots.len(),
+        }
+    }
+
+    fn set_state(&mut self, state: State) {
         let cx = &mut self.cx;
-        let size = budget::size_of(cx.func, &cx.func.layout);
-        let growth = self.options.growth;
+        (cx.tables.inst_marks, cx.tables.block_marks) = (state.inst_marks, state.block_marks);
+        (cx.log, cx.edits, cx.repeats) = (state.log, state.edits, state.repeats);
+        cx.valid.polls = state.progress.has_polls.is_some();
+        self.progress = state.progress;
+        self.report.snapshots.truncate(state.snapshots);
+    }
+
+    fn take_checkpoint(&mut self) {
+        self.checkpoint = Some((self.cx.func.clone(), self.state()));
+    }
+
+    /// Undoes all since the checkpoint, because the passes with these `names` have overdrawn the budget.
+    fn roll_back(&mut self, names: &[&'static str]) {
+        let (func, state) = self.checkpoint.clone().expect("the function was prepared");
+        *self.cx.func = func;
+        self.setup.look_up_names(self.cx.func, self.cx.tables);
+        self.cx.restart();
+        self.set_state(state);
+        self.take_stock();
+        for &name in names {
+            self.cx.log.pass = name;
+            (self.cx).decline(Transform::RunPass, None, None, Reason::Budget);
+        }
+    }
+
+    fn prepare(&mut self) {
+        self.take_checkpoint();
+        self.take_stock();
+    }
+
+    /// Sets the budget, and brings the function into the form that edits expect, which does not
+    /// count as changing it.
+    fn take_stock(&mut self) {
+        let (cx, growth) = (&mut self.cx, self.setup.options.growth);
+        let (edits, size) = (cx.edits, budget::size_of(cx.func, &cx.func.layout));
         let share = size.saturating_mul(growth.percent) / 100;
         cx.budget = Budget::new(size, growth.instructions.saturating_add(share));
-        self.input.get_or_insert_with(|| cx.func.clone());
         cx.resolve_aliases();
         cx.delete_dead_blocks();
         cx.unshare_tables();
         self.movable = Some(Movable::settle(cx));
         shield::survey(cx);
         cx.guards = spectre::find_guards(cx.func);
-        if triage::may_have_cycle(cx) {
+        if edits == 0 && self.progress.has_polls.is_none() && triage::may_have_cycle(cx) {
             cx.repeats = polls::repeats::find(cx);
         }
-        cx.edits = 0;
+        cx.edits = edits;
     }
 
     /// Whether a call may return twice. Such a function is left as it is: control arrives along an
@@ -115,19 +252,107 @@ impl<'a> Session<'a> {
         self.cx.tables.aliases.effects.may_return_twice()
     }
 
-    pub(super) fn run_pipeline(&mut self) -> Result<(), Error> {
-        if self.may_be_reentered() {
+    /// The first half of a run. Without an `inliner`, the `inline` pass does nothing.
+    pub(crate) fn simplify(&mut self, mut inliner: Option<&mut dyn Inliner>) -> Result<(), Error> {
+        let pipeline = &self.setup.options.pipeline;
+        if self.may_be_reentered() && !pipeline.is_empty() {
             return Ok(());
         }
-        while let Some(pass) = self.try_pipeline()? {
-            self.overdrafts.push(pass);
-            self.restore_input();
-            for pass in &self.overdrafts {
-                self.cx.log.pass = pass.name;
-                (self.cx).decline(Transform::RunPass, None, None, Reason::Budget);
+        self.progress.is_passed_over = pipeline.is_empty()
+            || pipeline.is_economical
+                && !self.timed("triage", |cx| {
+                    triage::assess(cx)
+                        || (inliner.as_mut()).is_some_and(|it| it.has_callees(cx.func()))
+                });
+        if self.progress.is_passed_over {
+            return Ok(());
+        }
+        self.prepare();
+        while !self.try_first_stage(&mut inliner)? {}
+        Ok(())
+    }
+
+    /// The second half of a run.
+    pub(crate) fn complete(mut self) -> Result<Report, Error> {
+        while self.checkpoint.is_some() && !self.try_later_stages()? {
+            while !self.try_first_stage(&mut None)? {}
+        }
+        self.finish()
+    }
+
+    /// Returns whether it got through without being rolled back, as the next two do.
+    fn try_first_stage(&mut self, inliner: &mut Option<&mut dyn Inliner>) -> Result<bool, Error> {
+        let stage = &self.setup.options.pipeline.stages[0];
+        for round in 0..stage.max_rounds {
+            let mut is_fresh = round == 0;
+            for &pass in &stage.passes {
+                match (pass.scope, &mut *inliner) {
+                    (Scope::Calls, Some(inliner)) => is_fresh |= self.inline(*inliner)?,
+                    (Scope::Calls, None) => {}
+                    _ if is_fresh && !self.try_pass(pass)? => return Ok(false),
+                    _ => {}
+                }
+            }
+            if !is_fresh {
+                break;
             }
         }
-        Ok(())
+        Ok(true)
+    }
+
+    fn try_later_stages(&mut self) -> Result<bool, Error> {
+        for stage in &self.setup.options.pipeline.stages[1..] {
+            for _ in 0..stage.max_rounds {
+                let transforms = self.cx.log.transforms;
+                for &pass in &stage.passes {
+                    if !self.try_pass(pass)? {
+                        return Ok(false);
+                    }
+                }
+                if self.cx.log.transforms == transforms {
+                    break;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn try_pass(&mut self, pass: &'static Pass) -> Result<bool, Error> {
+        self.run(pass)?;
+        if !self.cx.budget.is_overdrawn() {
+            return Ok(true);
+        }
+        self.overdrafts.push(pass);
+        self.roll_back(&self.overdrafts.iter().map(|it| it.name).collect::<Vec<_>>());
+        Ok(false)
+    }
+
+    /// Returns whether any call was inlined.
+    fn inline(&mut self, inliner: &mut dyn Inliner) -> Result<bool, Error> {
+        self.cx.budget.start_pass();
+        if !self.timed("inline", |cx| inliner.choose(cx)) {
+            return Ok(false);
+        }
+        // A load may be a poll because it decides a call that is about to vanish.
+        if triage::may_have_cycle(&self.cx) {
+            self.find_polls()?;
+        }
+        self.report.memory_ssa_builds += self.cx.valid.ssa_builds;
+        let (setup, mut inlined) = (self.setup, mem::take(&mut self.report.inlined));
+        self.timed("inline", |cx| {
+            inliner.inline(cx, &mut inlined);
+            setup.look_up_names(cx.func, cx.tables);
+            cx.restart();
+            cx.edits += 1;
+            // What triage saw of the function no longer says much.
+            (cx.tables.block_marks.values_mut()).for_each(|marks| marks.skipped = false);
+        });
+        self.report.inlined = inlined;
+        // The callees' loads may be polls of the caller's loops. Those found so far keep their marks.
+        self.progress = Progress::default();
+        self.prepare();
+        self.record("inline")?;
+        Ok(true)
     }
 
     /// Runs a pass of the embedder's, which only Cranelift's limits bound. If it passes one, the
@@ -141,23 +366,10 @@ impl<'a> Session<'a> {
         self.find_polls()?;
         let result = self.observe("custom", pass)?;
         if self.cx.budget.is_overdrawn() {
-            self.restore_input();
-            self.prepare();
-            self.cx.log.pass = "custom";
-            (self.cx).decline(Transform::RunPass, None, None, Reason::Budget);
+            self.roll_back(&["custom"]);
             return Ok(None);
         }
         Ok(Some(result))
-    }
-
-    /// Undoes all that the session has done.
-    fn restore_input(&mut self) {
-        let input = self.input.as_ref().expect("a copy was kept");
-        self.cx.func.clone_from(input);
-        self.cx.restart();
-        (self.has_polls, self.has_loops, self.guards_a_flag) = (None, false, None);
-        self.seen.clear();
-        self.report.snapshots.clear();
     }
 
     /// Whether `pass` is likely to overdraw the budget, as others have.
@@ -169,36 +381,6 @@ impl<'a> Session<'a> {
             || pass.scope == Scope::Loops && loop_passes.count() >= 2
     }
 
-    /// Runs the passes, and stops at one that overdraws the budget.
-    fn try_pipeline(&mut self) -> Result<Option<&'a Pass>, Error> {
-        if self.options.pipeline.is_economical {
-            let start = self.options.time_passes.then(Instant::now);
-            self.is_passed_over = !triage::assess(&mut self.cx);
-            self.report
-                .timings
-                .extend(start.map(|start| ("triage", start.elapsed())));
-        }
-        if self.is_passed_over {
-            return Ok(None);
-        }
-        self.prepare();
-        for stage in &self.options.pipeline.stages {
-            for _ in 0..stage.max_rounds {
-                let transforms = self.cx.log.transforms;
-                for &pass in &stage.passes {
-                    self.run(pass)?;
-                    if self.cx.budget.is_overdrawn() {
-                        return Ok(Some(pass));
-                    }
-                }
-                if self.cx.log.transforms == transforms {
-                    break;
-                }
-            }
-        }
-        Ok(None)
-    }
-
     fn run(&mut self, pass: &Pass) -> Result<(), Error> {
         if self.is_ruled_out(pass) {
             return Ok(());
@@ -207,17 +389,24 @@ impl<'a> Session<'a> {
             self.find_polls()?;
         }
         let before = self.cx.log.transforms;
-        let last = self.seen.iter().position(|entry| entry.0 == pass.name);
-        let is_economical = self.options.pipeline.is_economical;
-        if pass.scope == Scope::Loops && !self.has_loops
+        let last = self
+            .progress
+            .seen
+            .iter()
+            .position(|entry| entry.0 == pass.name);
+        let is_economical = self.setup.options.pipeline.is_economical;
+        if pass.scope == Scope::Loops && !self.progress.has_loops
             || is_economical && pass.scope == Scope::Leftovers && before == 0
-            || is_economical && last.is_some_and(|last| self.seen[last].1 == before)
+            || is_economical && last.is_some_and(|last| self.progress.seen[last].1 == before)
             || pass.splits_paths()
-                && *(self.guards_a_flag).get_or_insert_with(|| spectre::tests_a_flag(&mut self.cx))
+                && *(self.progress.guards_a_flag)
+                    .get_or_insert_with(|| spectre::tests_a_flag(&mut self.cx))
         {
             return Ok(());
         }
-        self.cx.seen_transforms = last.filter(|_| is_economical).map(|last| self.seen[last].1);
+        self.cx.seen_transforms = last
+            .filter(|_| is_economical)
+            .map(|last| self.progress.seen[last].1);
         self.observe(pass.name, pass.run)?;
         // A loop pass may find more in its own output. The others finish their work in one go.
         let seen = if pass.scope == Scope::Loops {
@@ -226,18 +415,20 @@ impl<'a> Session<'a> {
             self.cx.log.transforms
         };
         match last {
-            Some(last) => self.seen[last].1 = seen,
-            None => self.seen.push((pass.name, seen)),
+            Some(last) => self.progress.seen[last].1 = seen,
+            None => self.progress.seen.push((pass.name, seen)),
         }
         Ok(())
     }
 
     fn find_polls(&mut self) -> Result<(), Error> {
-        if self.has_polls.is_none() {
+        if self.progress.has_polls.is_none() {
             let (has_polls, has_loops) = self.observe("find-polls", |cx| {
-                (polls::mark(cx), cx.structure().loops().len() > 0)
+                let has_polls =
+                    polls::mark(cx) || cx.tables.inst_marks.values().any(|marks| marks.poll);
+                (has_polls, cx.structure().loops().len() > 0)
             })?;
-            (self.has_polls, self.has_loops) = (Some(has_polls), has_loops);
+            (self.progress.has_polls, self.progress.has_loops) = (Some(has_polls), has_loops);
         }
         Ok(())
     }
@@ -248,43 +439,55 @@ impl<'a> Session<'a> {
         name: &'static str,
         pass: impl FnOnce(&mut Context) -> R,
     ) -> Result<R, Error> {
-        let (cx, options) = (&mut self.cx, self.options);
-        let (edits, start) = (cx.edits, options.time_passes.then(Instant::now));
-        cx.log.pass = name;
-        cx.budget.start_pass();
-        let result = pass(cx);
-        cx.delete_dead_blocks();
-        if let Some(movable) = self.movable.as_mut().filter(|_| cx.edits != edits) {
-            movable.reconsider(cx);
-        }
-        self.report
-            .timings
-            .extend(start.map(|start| (name, start.elapsed())));
-        if cx.edits != edits && !cx.budget.is_overdrawn() {
-            cx.valid.provenance &= !cx.tables.aliases.tracks_objects();
-            if options.snapshots {
-                self.report.snapshots.push((name, cx.func.clone()));
+        let (edits, mut movable) = (self.cx.edits, self.movable.take());
+        let result = self.timed(name, |cx| {
+            cx.budget.start_pass();
+            let result = pass(cx);
+            cx.delete_dead_blocks();
+            if let Some(movable) = movable.as_mut().filter(|_| cx.edits != edits) {
+                movable.reconsider(cx);
             }
-            if options.verify {
-                let verdict = verify(cx.func, cx.isa()).and_then(|()| cx.verify_memory());
-                let verdict = verdict.and_then(|()| cx.verify_counts());
-                verdict.map_err(|message| Error::Broken {
-                    pass: name,
-                    message,
-                })?;
-            }
+            result
+        });
+        self.movable = movable;
+        if self.cx.edits != edits && !self.cx.budget.is_overdrawn() {
+            self.cx.valid.provenance &= !self.cx.tables.aliases.tracks_objects();
+            self.record(name)?;
         }
         Ok(result)
     }
 
-    pub(super) fn finish(mut self) -> Result<(), Error> {
-        if !self.is_passed_over {
+    fn timed<R>(&mut self, name: &'static str, job: impl FnOnce(&mut Context) -> R) -> R {
+        let start = self.setup.options.time_passes.then(Instant::now);
+        self.cx.log.pass = name;
+        let result = job(&mut self.cx);
+        (self.report.timings).extend(start.map(|start| (name, start.elapsed())));
+        result
+    }
+
+    /// Keeps and verifies the function as the pass `name` has left it, if the options ask for that.
+    fn record(&mut self, name: &'static str) -> Result<(), Error> {
+        let (cx, options) = (&mut self.cx, self.setup.options);
+        if options.snapshots {
+            self.report.snapshots.push((name, cx.func.clone()));
+        }
+        if !options.verify {
+            return Ok(());
+        }
+        let verdict = verify(cx.func, cx.isa()).and_then(|()| cx.verify_memory());
+        let verdict = verdict.and_then(|()| cx.verify_counts());
+        verdict.map_err(|message| Error::Broken {
+            pass: name,
+            message,
+        })
+    }
+
+    pub(super) fn finish(mut self) -> Result<Report, Error> {
+        if !self.progress.is_passed_over {
             self.shield()?;
         }
-        self.report.transforms = self.cx.log.transforms;
-        self.report.memory_ssa_builds = self.cx.valid.ssa_builds;
-        self.report.remarks = self.cx.log.remarks.unwrap_or_default();
-        Ok(())
+        self.report.memory_ssa_builds += self.cx.valid.ssa_builds;
+        Ok(close_report(self.report, self.cx.log))
     }
 
     fn shield(&mut self) -> Result<(), Error> {

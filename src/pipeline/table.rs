@@ -26,6 +26,8 @@ pub(super) enum Scope {
     Leftovers,
     Function,
     Loops,
+    /// Calls to the other functions of a batch. The session's [`Inliner`](super::Inliner) does the work.
+    Calls,
 }
 
 macro_rules! pass_table {
@@ -42,6 +44,7 @@ macro_rules! pass_table {
 pass_table! {
     SIMPLIFY: "simplify", Private, cleanup::simplify, "Fold constant branches, and remove trivial blocks and parameters";
     CLEANUP: "cleanup", Leftovers, cleanup::run, "Simplify, and remove dead code";
+    INLINE: "inline", Calls, by_the_inliner, "Replace calls with the bodies of their callees";
     SLOTS: "slots", Private, slots::run, "Keep private stack slots in registers";
     THREAD: "thread", Private, thread::run, "Bypass branches that a path has already decided";
     FORWARD: "forward", Function, forward::run, "Replace loads with values from dominating accesses";
@@ -65,6 +68,10 @@ pass_table! {
     ANCHOR: "anchor", Loops, anchor::run, "Keep long computations next to the loads that feed them";
     PEEPHOLE: "peephole", Private, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
     LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
+}
+
+fn by_the_inliner(_: &mut Context) {
+    unreachable!("a pass over calls needs more than a context");
 }
 
 impl Pass {
@@ -91,13 +98,19 @@ pub(super) struct Stage {
     pub max_rounds: usize,
 }
 
-/// - Slots come first, since they hide counters and conditions from everything else.
+/// What a function goes through before its callers may inline it. No pass here may copy a loop,
+/// since the caller would inherit the copies. A further round runs only if it inlines something.
+///
+/// - Calls on dead paths are not worth inlining.
+/// - Slots come next, since they hide counters and conditions from everything else.
 /// - A test at the top of a loop dominates the checks that it implies only until rotation.
 /// - What forwarding leaves dead would slow every later pass, and mislead those that weigh size.
-/// - What is hoisted from a header is not copied by rotation.
-const PREPARE: &[&Pass] = &[
-    &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY, &FORWARD, &CHECKS, &CLEANUP, &LICM, &ROTATE, &SIMPLIFY,
+const SIMPLIFYING: &[&Pass] = &[
+    &SIMPLIFY, &INLINE, &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY, &FORWARD, &CHECKS, &CLEANUP,
 ];
+
+/// What is hoisted from a header is not copied by rotation.
+const PREPARE: &[&Pass] = &[&LICM, &ROTATE, &SIMPLIFY];
 
 /// Each round takes the innermost level of a nest.
 const FLATTEN: &[&Pass] = &[&UNROLL_FULLY, &SIMPLIFY, &CHECKS, &SIMPLIFY];
@@ -147,6 +160,7 @@ const FINISH: &[&Pass] = &[
 /// same order of passes without that economy.
 #[derive(Clone, Debug)]
 pub struct Pipeline {
+    /// The first stage simplifies and inlines. Callers inline what it leaves.
     pub(super) stages: Vec<Stage>,
     /// Whether passes skip what triage finds unpromising, and what is unchanged since their last run.
     pub(super) is_economical: bool,
@@ -155,6 +169,7 @@ pub struct Pipeline {
 impl Default for Pipeline {
     fn default() -> Self {
         let stages = [
+            (SIMPLIFYING, 3),
             (PREPARE, 1),
             (FLATTEN, 3),
             (HOIST, 1),
@@ -182,6 +197,11 @@ impl Pipeline {
         Ok(self)
     }
 
+    /// Whether it has the `inline` pass.
+    pub(crate) fn inlines(&self) -> bool {
+        (self.stages[0].passes.iter()).any(|pass| pass.scope == Scope::Calls)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.stages.iter().all(|stage| stage.passes.is_empty())
     }
@@ -191,7 +211,7 @@ impl FromStr for Pipeline {
     type Err = Error;
 
     fn from_str(list: &str) -> Result<Self, Error> {
-        let passes = match list {
+        let mut passes: Vec<&Pass> = match list {
             "default" => return Ok(Self::default()),
             "exhaustive" => {
                 return Ok(Self {
@@ -202,12 +222,18 @@ impl FromStr for Pipeline {
             "none" => Vec::new(),
             _ => list.split(',').map(find).collect::<Result<_, _>>()?,
         };
+        // The first stage ends at the first loop pass that no inlining follows.
+        let last_inline = passes.iter().rposition(|pass| pass.scope == Scope::Calls);
+        let mut later = last_inline.unwrap_or(0)..passes.len();
+        let first_loop_pass = later.find(|&index| passes[index].scope == Scope::Loops);
+        let rest = passes.split_off(first_loop_pass.unwrap_or(passes.len()));
+        let stages = [passes, rest].map(|passes| Stage {
+            passes,
+            max_rounds: 1,
+        });
         Ok(Self {
             is_economical: false,
-            stages: vec![Stage {
-                passes,
-                max_rounds: 1,
-            }],
+            stages: stages.into(),
         })
     }
 }

@@ -2,8 +2,11 @@
 
 #![expect(clippy::result_large_err, reason = "`ModuleError` is Cranelift's")]
 
-use super::batch;
-use crate::{CallEffects, Callee, DataObject, Inference, Optimizer, Options, Symbol, ir};
+use super::inline::Summaries;
+use crate::{
+    CallEffects, Callee, DataObject, Definition, Error, Inference, Optimizer, Options, Report,
+    Symbol, ir,
+};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::EntitySet;
@@ -37,6 +40,7 @@ pub struct OptimizingModule<M> {
     inner: M,
     optimizer: Optimizer,
     inference: Inference,
+    summaries: Summaries,
     /// The data about which the embedder has said more than the module knows.
     declared_objects: EntitySet<DataId>,
 }
@@ -53,6 +57,7 @@ impl<M: Module> OptimizingModule<M> {
             inner,
             optimizer: Optimizer::new(options),
             inference,
+            summaries: Summaries::default(),
             declared_objects: EntitySet::new(),
         }
     }
@@ -69,6 +74,7 @@ impl<M: Module> OptimizingModule<M> {
 
     /// Promises what calls to `id` may do, whether it is imported or defined here.
     pub fn declare_effects(&mut self, id: FuncId, effects: CallEffects) {
+        self.summaries.remove(&name_of(id));
         self.optimizer.declare(name_of(id), effects);
     }
 
@@ -85,13 +91,19 @@ impl<M: Module> OptimizingModule<M> {
 
     /// Defines several functions, callees first, so that each profits from the others' effects.
     pub fn define_functions(&mut self, functions: &mut [(FuncId, Context)]) -> ModuleResult<()> {
-        let positions = batch::positions(functions.iter().map(|(id, _)| Some(name_of(*id))));
-        let order = batch::callees_first(functions, &positions, |(_, context)| &context.func);
-        for index in order {
-            let (id, context) = &mut functions[index];
-            self.define_function(*id, context)?;
+        let mut batch: Vec<_> = functions.iter_mut().map(|(id, it)| (*id, it)).collect();
+        self.optimize(&mut batch)?;
+        for (id, context) in functions {
+            let defined = self.inner.define_function(*id, context);
+            defined.inspect_err(|_| self.forget(*id))?;
         }
         Ok(())
+    }
+
+    /// Calls will not reach the body that `id` was last given.
+    fn forget(&mut self, id: FuncId) {
+        self.optimizer.forget(&name_of(id));
+        self.summaries.remove(&name_of(id));
     }
 
     /// Tells the optimiser what the module's declarations say about the names that `func` uses.
@@ -128,23 +140,32 @@ impl<M: Module> OptimizingModule<M> {
         }
     }
 
-    fn optimize(&mut self, id: FuncId, context: &mut Context) -> ModuleResult<()> {
-        self.look_up_names(&context.func);
-        let isa = self.inner.isa();
-        // The passes assume valid input, so a front end's mistakes must be reported first.
-        context.verify_if(isa)?;
-        self.optimizer.forget(&name_of(id));
-        let result = self.optimizer.run(&mut context.func, isa);
-        result.map_err(|error| ModuleError::Backend(error.into()))?;
-        // `Context::compile` verifies these against the function if they have been computed.
-        context.cfg.clear();
-        context.domtree.clear();
-        context.loop_analysis.clear();
-
-        if self.declarations().get_function_decl(id).linkage.is_final() {
-            (self.optimizer).learn(name_of(id), &context.func, isa, self.inference);
+    fn optimize(&mut self, functions: &mut [(FuncId, &mut Context)]) -> ModuleResult<Vec<Report>> {
+        let mut batch = Vec::with_capacity(functions.len());
+        for (id, context) in functions {
+            // The passes assume valid input, so a front end's mistakes must be reported first.
+            context.verify_if(self.inner.isa())?;
+            self.look_up_names(&context.func);
+            self.forget(*id);
+            // `Context::compile` verifies these against the function if they have been computed.
+            context.cfg.clear();
+            context.domtree.clear();
+            context.loop_analysis.clear();
+            let is_final = self
+                .declarations()
+                .get_function_decl(*id)
+                .linkage
+                .is_final();
+            batch.push(Definition {
+                name: is_final.then(|| name_of(*id)),
+                ..Definition::new(&mut context.func)
+            });
         }
-        Ok(())
+        let (isa, summaries) = (self.inner.isa(), &mut self.summaries);
+        let supervise = |_, work: &mut dyn FnMut() -> Result<(), Error>| work();
+        (self.optimizer)
+            .extend_program(&mut batch, isa, self.inference, summaries, &supervise)
+            .map_err(|error| ModuleError::Backend(error.into()))
     }
 }
 
@@ -178,10 +199,10 @@ impl<M: Module> Module for OptimizingModule<M> {
         context: &mut Context,
         control: &mut ControlPlane,
     ) -> ModuleResult<()> {
-        self.optimize(id, context)?;
+        self.optimize(&mut [(id, context)])?;
         let result = (self.inner).define_function_with_control_plane(id, context, control);
         // Calls will not reach a body that the module refused.
-        result.inspect_err(|_| self.optimizer.forget(&name_of(id)))
+        result.inspect_err(|_| self.forget(id))
     }
 
     fn define_function_bytes(
@@ -191,7 +212,7 @@ impl<M: Module> Module for OptimizingModule<M> {
         bytes: &[u8],
         relocs: &[ModuleReloc],
     ) -> ModuleResult<()> {
-        self.optimizer.forget(&name_of(id));
+        self.forget(id);
         self.inner
             .define_function_bytes(id, alignment, bytes, relocs)
     }

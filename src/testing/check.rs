@@ -4,8 +4,8 @@ use super::oracle::{Ending, Image, Input};
 use super::program::{Evidence, Failure, Rewrite};
 use super::script::{self, Case};
 use super::{explore, run_lines};
-use crate::Options;
 use crate::text::{Error, SourceFile};
+use crate::{Optimizer, Options};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 
@@ -38,8 +38,9 @@ pub fn check(
 ) -> Result<Vec<Finding>, Error> {
     let cases = cases(file)?;
     let mut optimised = file.clone();
-    optimised.optimize(isa, options)?;
-    let effects = optimised.effects(isa, options)?;
+    let mut optimizer = Optimizer::new(options.clone());
+    optimised.optimize_with(&mut optimizer, isa)?;
+    let effects = optimizer.callees();
     let declarations = file.declarations(&options.promises)?;
     let [original, optimised] = [file, &optimised]
         .map(|file| -> Vec<Function> { file.funcs().into_iter().cloned().collect() });
@@ -49,7 +50,7 @@ pub fn check(
     let mut findings = Vec::new();
     for (entry, function) in file.functions.iter().enumerate() {
         let promises = &declarations.promises[entry];
-        let image = Image::link(&original, &effects, promises);
+        let image = Image::link(&original, effects, promises);
         let mut finding = Finding::default();
         let name = &function.func.name;
         let error = |line, message: String| file.error_at(line, format!("{name}: {message}"));
@@ -66,7 +67,7 @@ pub fn check(
                     .push(error(case.line, format!("before optimising, {why}")));
             } else {
                 match rewrite.judge(
-                    &effects,
+                    effects,
                     promises,
                     std::slice::from_ref(&case.input),
                     effort.fuel,
@@ -85,7 +86,7 @@ pub fn check(
         }
 
         let inputs = explore::inputs(&image, entry, &function.func.signature, effort.attempts);
-        match rewrite.judge(&effects, promises, &inputs, explore::FUEL) {
+        match rewrite.judge(effects, promises, &inputs, explore::FUEL) {
             Ok(Evidence { endings, .. }) => finding.agreed += endings.len(),
             Err(failure) => {
                 let mut message = failure.to_string();

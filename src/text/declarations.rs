@@ -4,6 +4,8 @@
 //! ; promise: traps-are-fatal global-regions
 //!
 //! function %scale(i64, i64) {
+//!     ; linkage: local
+//!     ; inline: hint
 //!     ; promise: no-alias(v0) dereferenceable(v0, 64) unshared(region0)
 //!     region0 = 0 "samples"
 //!     gv0 = symbol %table ; object: 256 readonly
@@ -15,11 +17,12 @@
 
 use super::{Comment, Error, SourceFile, SourceFunction};
 use crate::{
-    CallEffects, Callee, DataObject, Inference, ParamPromise, Promises, Reach, Regions, Symbol,
+    CallEffects, Callee, DataObject, Hint, Inference, ParamPromise, Promises, Reach, Regions,
+    Symbol,
 };
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{AliasRegion, Function, GlobalValueData, Value};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// What the comments of a [`SourceFile`] declare.
 #[derive(Clone, Debug, Default)]
@@ -31,12 +34,28 @@ pub struct Declarations {
     pub objects: FxHashMap<Symbol, DataObject>,
     /// The promises about each function.
     pub promises: Vec<Promises>,
+    /// Who may refer to each function.
+    pub linkages: Vec<Linkage>,
+    /// Whether each function should be inlined.
+    pub hints: Vec<Hint>,
     /// How much may be inferred about the functions that the file defines.
     pub inference: Inference,
 }
 
+/// What a `; linkage:` comment says about a function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Linkage {
+    /// Nothing outside the file refers to it.
+    Local,
+    /// Anything may refer to it.
+    #[default]
+    Export,
+    /// The linker may put another function in its place.
+    Preemptible,
+}
+
 impl SourceFile {
-    /// Reads the `; effects:`, `; object:` and `; promise:` comments. They add to the promises in `base`.
+    /// Reads the comments that declare something. They add to the promises in `base`.
     pub fn declarations(&self, base: &Promises) -> Result<Declarations, Error> {
         let mut declarations = Declarations::default();
         let mut shared = base.clone();
@@ -47,13 +66,47 @@ impl SourceFile {
         }
         for function in &self.functions {
             let mut promises = shared.clone();
+            declarations.linkages.push(Linkage::Export);
+            declarations.hints.push(Hint::None);
             for comment in &function.comments {
                 let read = declarations.read_comment(function, comment, &mut promises);
                 read.map_err(|message| self.error_at(comment.line, message))?;
             }
             declarations.promises.push(promises);
         }
+        self.export_entry_points(&mut declarations.linkages);
         Ok(declarations)
+    }
+
+    /// The `; run:` and `; input:` lines call functions from outside.
+    fn export_entry_points(&self, linkages: &mut [Linkage]) {
+        let mut called = FxHashSet::default();
+        for (function, linkage) in self.functions.iter().zip(&mut *linkages) {
+            let is_call = |it: &&Comment| it.is_run_command() || it.body().starts_with("input:");
+            for comment in function.comments.iter().filter(is_call) {
+                let call = comment.body().split_once(':').unwrap_or_default().1;
+                match call.trim_start().split_once('(') {
+                    Some((name, _)) if name.starts_with('%') => _ = called.insert(name.trim_end()),
+                    _ if *linkage == Linkage::Local => *linkage = Linkage::Export,
+                    _ => {}
+                }
+            }
+        }
+        for (function, linkage) in self.functions.iter().zip(linkages) {
+            if *linkage == Linkage::Local
+                && !called.is_empty()
+                && called.contains(function.func.name.to_string().as_str())
+            {
+                *linkage = Linkage::Export;
+            }
+        }
+    }
+}
+
+impl SourceFunction {
+    fn is_ahead_of_body(&self, comment: &Comment) -> bool {
+        let entry = self.func.layout.entry_block();
+        (entry.and_then(|entry| self.line_of(entry))).is_none_or(|line| comment.line < line)
     }
 }
 
@@ -89,12 +142,17 @@ impl Declarations {
             let func = &function.func;
             return self.read_object(func, &func.global_values[global], text);
         }
+        if let Some((keyword @ ("linkage" | "inline"), word)) = comment.body().split_once(':')
+            && comment.entity == AnyEntity::Function
+            && function.is_ahead_of_body(comment)
+        {
+            return self.read_trait(keyword, word.trim());
+        }
         let Some((keyword @ ("promise" | "effects"), text)) = comment.body().split_once(':') else {
             return Ok(());
         };
         let func = &function.func;
-        let body = func.layout.entry_block().and_then(|b| function.line_of(b));
-        if body.is_some_and(|line| comment.line >= line) {
+        if !function.is_ahead_of_body(comment) {
             return Err(format!(
                 "`{keyword}:` belongs inside a function, ahead of its first block"
             ));
@@ -120,6 +178,32 @@ impl Declarations {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Reads a comment about the last function.
+    fn read_trait(&mut self, keyword: &str, word: &str) -> Parsed {
+        let last = self.hints.len() - 1;
+        match (keyword, word) {
+            ("linkage", "local") => self.linkages[last] = Linkage::Local,
+            ("linkage", "export") => self.linkages[last] = Linkage::Export,
+            ("linkage", "preemptible") => self.linkages[last] = Linkage::Preemptible,
+            ("inline", "always") => self.hints[last] = Hint::Always,
+            ("inline", "hint") => self.hints[last] = Hint::Inline,
+            ("inline", "never") => self.hints[last] = Hint::Never,
+            // A sentence is prose, as it was before these could be declared.
+            _ if word.contains(char::is_whitespace) => {}
+            ("linkage", _) => {
+                return Err(format!(
+                    "unknown linkage `{word}`; expected local, export or preemptible"
+                ));
+            }
+            _ => {
+                return Err(format!(
+                    "unknown hint `{word}`; expected always, hint or never"
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn read_object(&mut self, func: &Function, global: &GlobalValueData, text: &str) -> Parsed {

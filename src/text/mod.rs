@@ -19,7 +19,7 @@ mod read;
 mod screen;
 mod write;
 
-pub use declarations::Declarations;
+pub use declarations::{Declarations, Linkage};
 pub use error::{Error, catch_panic};
 pub use header::{Header, Target, TestLine};
 pub use write::{function_text, inst_text, remark_text};
@@ -56,6 +56,8 @@ pub struct SourceFunction {
     pub line: usize,
     /// The comments in and after the function.
     pub comments: Vec<Comment>,
+    /// Whether it is local and has lost its last caller, so that it is neither printed nor compiled.
+    pub is_unused: bool,
     map: Arc<SourceMap>,
 }
 

@@ -1,7 +1,7 @@
 //! Where a file meets the optimiser. Every subcommand and filetest goes through here.
 
-use super::{Error, SourceFile, catch_panic};
-use crate::{CallEffects, Callee, Context, Definition, Optimizer, Options, Report};
+use super::{Error, Linkage, SourceFile, catch_panic};
+use crate::{CallEffects, Callee, Context, Definition, Inference, Optimizer, Options, Report};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use rustc_hash::FxHashMap;
@@ -16,8 +16,25 @@ impl SourceFile {
         isa: &dyn TargetIsa,
         options: &Options,
     ) -> Result<Vec<Report>, Error> {
-        let run = |optimizer: &mut Optimizer, func: &mut _| optimizer.run(func, isa).cloned();
-        self.visit_bottom_up(&mut Optimizer::new(options.clone()), isa, run)
+        self.optimize_with(&mut Optimizer::new(options.clone()), isa)
+    }
+
+    /// [`Self::optimize`], after which `optimizer` knows the effects that it relied on.
+    pub(crate) fn optimize_with(
+        &mut self,
+        optimizer: &mut Optimizer,
+        isa: &dyn TargetIsa,
+    ) -> Result<Vec<Report>, Error> {
+        let (mut batch, inference) = self.batch(optimizer, isa)?;
+        let supervise =
+            |at, work: &mut dyn FnMut() -> Result<(), crate::Error>| supervise(at, work);
+        let summaries = &mut Default::default();
+        let reports = optimizer.extend_program(&mut batch, isa, inference, summaries, &supervise);
+        let reports = reports.map_err(|failure| self.blame(failure))?;
+        for (function, report) in self.functions.iter_mut().zip(&reports) {
+            function.is_unused = report.is_unused;
+        }
+        Ok(reports)
     }
 
     /// Each function as CLIF, with MemorySSA in comments.
@@ -38,8 +55,7 @@ impl SourceFile {
         (self.clone()).visit_bottom_up(&mut Optimizer::new(options.clone()), isa, analyze)
     }
 
-    /// The effects that are declared, or can be inferred from the functions as they are now. After
-    /// [`Self::optimize`], these are the ones that it relied on.
+    /// The effects that are declared, or can be inferred from the functions as they are now.
     pub fn effects(
         &self,
         isa: &dyn TargetIsa,
@@ -56,6 +72,20 @@ impl SourceFile {
         isa: &dyn TargetIsa,
         visit: impl Fn(&mut Optimizer, &mut Function) -> Result<T, crate::Error>,
     ) -> Result<Vec<T>, Error> {
+        let (mut batch, inference) = self.batch(optimizer, isa)?;
+        let results =
+            optimizer.visit_bottom_up(&mut batch, isa, inference, |optimizer, at, func| {
+                supervise(at, || visit(optimizer, func))
+            });
+        results.map_err(|failure| self.blame(failure))
+    }
+
+    /// Gives `optimizer` what the file declares, and the functions what it says about each.
+    fn batch(
+        &mut self,
+        optimizer: &mut Optimizer,
+        isa: &dyn TargetIsa,
+    ) -> Result<(Vec<Definition<'_>>, Inference), Error> {
         self.verify(isa)?;
         let declarations = self.declarations(&optimizer.options_mut().promises)?;
         for (callee, effects) in declarations.effects {
@@ -64,26 +94,34 @@ impl SourceFile {
         for (symbol, object) in declarations.objects {
             optimizer.declare_object(symbol, Some(object));
         }
-        let functions = self.functions.iter_mut().zip(declarations.promises);
-        let mut batch: Vec<_> = functions
-            .map(|(function, promises)| Definition {
-                promises: Some(promises),
-                ..Definition::new(&mut function.func)
-            })
-            .collect();
+        let said = (declarations.promises.into_iter())
+            .zip(declarations.linkages)
+            .zip(declarations.hints);
+        let functions = self.functions.iter_mut().zip(said);
+        let batch = functions.map(|(function, ((promises, linkage), hint))| Definition {
+            name: (linkage != Linkage::Preemptible).then(|| Callee::defined_by(&function.func)),
+            promises: Some(promises),
+            is_local: linkage == Linkage::Local,
+            hint,
+            func: &mut function.func,
+        });
+        Ok((batch.collect(), declarations.inference))
+    }
 
-        let inference = declarations.inference;
-        let results =
-            optimizer.visit_bottom_up(&mut batch, isa, inference, |optimizer, at, func| {
-                match catch_panic(|| visit(optimizer, func)) {
-                    Ok(result) => result.map_err(|error| (at, error.to_string())),
-                    Err(panic) => Err((at, format!("the optimiser panicked: {panic}"))),
-                }
-            });
-        results.map_err(|(at, cause)| {
-            let function = &self.functions[at];
-            let message = format!("cannot optimise {}: {cause}", function.func.name);
-            self.error_at(function.line, message)
-        })
+    fn blame(&self, (at, cause): (usize, String)) -> Error {
+        let function = &self.functions[at];
+        let message = format!("cannot optimise {}: {cause}", function.func.name);
+        self.error_at(function.line, message)
+    }
+}
+
+/// Does `work` on the function at a position, and words its failure or panic.
+fn supervise<T>(
+    at: usize,
+    work: impl FnOnce() -> Result<T, crate::Error>,
+) -> Result<T, (usize, String)> {
+    match catch_panic(work) {
+        Ok(result) => result.map_err(|error| (at, error.to_string())),
+        Err(panic) => Err((at, format!("the optimiser panicked: {panic}"))),
     }
 }

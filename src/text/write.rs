@@ -11,7 +11,7 @@ use std::fmt::{self, Write};
 impl fmt::Display for SourceFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.header.text)?;
-        for (index, function) in self.functions.iter().enumerate() {
+        for (index, function) in self.functions.iter().filter(|it| !it.is_unused).enumerate() {
             let gap = if index == 0 { "" } else { "\n" };
             write!(f, "{gap}{function}")?;
         }

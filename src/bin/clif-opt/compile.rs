@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> Result<()> {
     args.common.optimize(&mut file, &target)?;
     let isa = file.isa(&target)?;
     if args.disassemble {
-        for function in &file.functions {
+        for function in file.functions.iter().filter(|it| !it.is_unused) {
             let listing = disassemble(&function.func, &*isa);
             let listing = listing.map_err(|error| file.error_at(function.line, error))?;
             output::print(format!("function {}:\n{listing}\n", function.func.name))?;

@@ -71,7 +71,7 @@ impl Optimizer {
 }
 
 /// The effects of calling `func`, or `None` if it may do anything.
-fn infer(
+pub(super) fn infer(
     func: &Function,
     model: &Effects,
     isa: &dyn TargetIsa,
@@ -127,6 +127,8 @@ fn is_opaque(func: &Function, model: &Effects, inst: Inst) -> bool {
                 | Opcode::GetFramePointer
                 | Opcode::GetReturnAddress
                 | Opcode::DynamicStackAddr
+                // A fiber may move to another thread between two calls.
+                | Opcode::TlsValue
         ),
         Effect::Check | Effect::Load(_) | Effect::Store(_) | Effect::Branch => false,
     }

@@ -6,7 +6,7 @@ mod linker;
 pub use disassemble::disassemble;
 pub(crate) use linker::{Linker, imports};
 
-use crate::text::{Error, SourceFile, catch_panic};
+use crate::text::{self, Error, SourceFile, catch_panic};
 use anyhow::{Result, anyhow};
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
@@ -25,15 +25,23 @@ pub fn compile(func: &Function, isa: &dyn TargetIsa) -> Result<CompiledCode> {
     Ok(context.take_compiled_code().expect("it was just compiled"))
 }
 
-/// An object file that exports each function of `file` under its name, without any `%`.
+/// An object file with each function of `file` under its name, without any `%`.
 pub fn object_file(file: &SourceFile, isa: OwnedTargetIsa) -> Result<Vec<u8>, Error> {
     let mut module = object_module(isa).map_err(|error| file.error(error))?;
     let mut linker = Linker::new(&mut module);
-    for function in &file.functions {
-        let declared = linker.declare(&function.func, Linkage::Export);
+    let linkages = file.declarations(&Default::default())?.linkages;
+    let functions = file.functions.iter().zip(linkages);
+    let functions: Vec<_> = functions.filter(|(it, _)| !it.is_unused).collect();
+    for (function, linkage) in &functions {
+        let linkage = match linkage {
+            text::Linkage::Local => Linkage::Local,
+            text::Linkage::Export => Linkage::Export,
+            text::Linkage::Preemptible => Linkage::Preemptible,
+        };
+        let declared = linker.declare(&function.func, linkage);
         declared.map_err(|error| file.error_at(function.line, error))?;
     }
-    for function in &file.functions {
+    for (function, _) in &functions {
         let defined = linker.define(&function.func);
         defined.map_err(|error| file.error_at(function.line, error))?;
     }
