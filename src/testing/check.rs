@@ -4,7 +4,7 @@ use super::oracle::{Ending, Image, Input};
 use super::program::{Evidence, Failure, Rewrite};
 use super::script::{self, Case};
 use super::{explore, run_lines};
-use crate::text::{Error, SourceFile};
+use crate::text::{Error, Linkage, SourceFile};
 use crate::{Optimizer, Options};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
@@ -21,6 +21,8 @@ pub struct Effort {
 /// What came of one function.
 #[derive(Debug, Default)]
 pub struct Finding {
+    /// Whether it is local, and so was judged only through its callers.
+    pub is_local: bool,
     /// On how many inputs the optimised code behaved the same.
     pub agreed: usize,
     /// The inputs from the file that gave no verdict.
@@ -39,16 +41,25 @@ pub fn check(
     let cases = cases(file)?;
     let mut optimised = file.clone();
     let mut optimizer = Optimizer::new(options.clone());
-    optimised.optimize_with(&mut optimizer, isa)?;
+    let reports = optimised.optimize_with(&mut optimizer, isa)?;
     let effects = optimizer.callees();
     let declarations = file.declarations(&options.promises)?;
     let [original, optimised] = [file, &optimised]
         .map(|file| -> Vec<Function> { file.funcs().into_iter().cloned().collect() });
-    let rewrite =
+    let mut rewrite =
         Rewrite::new(&original, &optimised, isa).map_err(|failure| file.error(failure))?;
+    rewrite.is_seamless = (reports.iter()).any(|it| it.is_unused || !it.inlined.is_empty());
 
     let mut findings = Vec::new();
     for (entry, function) in file.functions.iter().enumerate() {
+        // It need only work for the calls that the file makes.
+        if declarations.linkages[entry] == Linkage::Local {
+            findings.push(Finding {
+                is_local: true,
+                ..Finding::default()
+            });
+            continue;
+        }
         let promises = &declarations.promises[entry];
         let image = Image::link(&original, effects, promises);
         let mut finding = Finding::default();

@@ -108,6 +108,8 @@ pub struct Rewrite<'a> {
     finished: Option<Vec<Function>>,
     /// `original` after them, which is needed only to excuse a difference.
     stock: OnceCell<Option<Vec<Function>>>,
+    /// Whether calls may have been inlined, so that the functions are judged as [one](Image::seamless).
+    pub is_seamless: bool,
 }
 
 impl<'a> Rewrite<'a> {
@@ -123,6 +125,7 @@ impl<'a> Rewrite<'a> {
             isa,
             finished: None,
             stock: OnceCell::new(),
+            is_seamless: false,
         };
         match with_cranelift(optimised, isa) {
             Err(message) if rewrite.stock().is_some() => return Err(Failure::Crash(message)),
@@ -151,7 +154,11 @@ impl<'a> Rewrite<'a> {
     ) -> Result<Evidence, Failure> {
         let link = |first| {
             let rest = &self.original[<[Function]>::len(first)..];
-            Image::link(first.iter().chain(rest), effects, promises)
+            let image = Image::link(first.iter().chain(rest), effects, promises);
+            match self.is_seamless {
+                true => image.seamless(&Image::link(self.original, effects, promises)),
+                false => image,
+            }
         };
         let (reference, subject) = (link(self.original), link(self.optimised));
         let finished = self.finished.as_deref().map(link);

@@ -58,7 +58,7 @@ pub fn run(args: &Args) -> Result<()> {
             for failure in &finding.failures {
                 writeln!(report, "FAIL {failure}")?;
             }
-            if finding.agreed == 0 && finding.failures.is_empty() {
+            if finding.agreed == 0 && finding.failures.is_empty() && !finding.is_local {
                 writeln!(
                     report,
                     "skip {name}: no input gives a verdict; add an `; input:` line"

@@ -3,15 +3,15 @@
 use super::bytes;
 use super::image::Body;
 use super::machine::{Frame, Machine, Step, Values};
-use super::memory::{MAX_DEPTH, MAX_FRAME, slot_address};
+use super::memory::{MAX_DEPTH, MAX_FRAME, frame_address, is_stack_address, slot_address};
 use super::registers::Registers;
 use super::trace::{Activation, Ending, Event, Observer, ObserverKind};
 use crate::{CallEffects, Reach};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::instructions::CallInfo;
 use cranelift_codegen::ir::{
-    DebugTag, ExceptionTableData, ExceptionTableItem, LibCall, MemFlagsData, UserStackMapEntry,
-    types,
+    DebugTag, ExceptionTableData, ExceptionTableItem, LibCall, MemFlagsData, StackSlot,
+    UserStackMapEntry, types,
 };
 use rustc_hash::FxBuildHasher;
 use std::hash::BuildHasher;
@@ -39,7 +39,8 @@ impl<'a> Machine<'a> {
         };
         let args = self.values(args);
         let observable = target.effects.writes != Reach::Nothing;
-        if observable && !matches!(target.body, Body::LibCall(_)) {
+        let is_seamless = self.image.sees_through(&target);
+        if observable && !is_seamless && !matches!(target.body, Body::LibCall(_)) {
             self.observe(target.name.clone(), &args, target.effects)?;
             self.collect_garbage()?;
         }
@@ -48,7 +49,9 @@ impl<'a> Machine<'a> {
                 if data.opcode().is_return() {
                     self.pop_frame();
                 }
-                self.enter(function, &args, target.effects)
+                self.enter(function, &args, target.effects)?;
+                self.frames.last_mut().expect("it was entered").is_seamless = is_seamless;
+                Ok(())
             }
             Body::LibCall(libcall) => {
                 let results = self.libcall(libcall, &args)?;
@@ -57,7 +60,10 @@ impl<'a> Machine<'a> {
             Body::Throw => self.throw(&args),
             Body::Absent => {
                 let time = if observable { self.events.len() } else { 0 };
-                let args: Vec<_> = args.iter().map(bytes::bits).collect();
+                let args: Vec<_> = args
+                    .iter()
+                    .map(|it| self.disguise(bytes::bits(it)))
+                    .collect();
                 let hash = FxBuildHasher.hash_one((args, time));
                 let signature = dfg.call_signature(self.frame().inst).expect("a call");
                 let returns = dfg.signatures[signature].returns.iter();
@@ -100,6 +106,7 @@ impl<'a> Machine<'a> {
             inst: func.layout.first_inst(entry).expect("a terminator"),
             activation: self.activations.len() as u32 - 1,
             effects,
+            is_seamless: false,
         });
         self.start_block(entry, args);
         Ok(())
@@ -116,7 +123,7 @@ impl<'a> Machine<'a> {
     fn pop_frame(&mut self) {
         let frame = self.frames.pop().expect("a running function");
         self.memory.pop_frame();
-        self.epoch += u32::from(frame.effects.writes == Reach::Anything);
+        self.epoch += u32::from(frame.effects.writes == Reach::Anything && !frame.is_seamless);
     }
 
     /// Continues after the current instruction, a call that has returned `results`.
@@ -168,13 +175,37 @@ impl<'a> Machine<'a> {
         frame.is_some_and(|frame| self.activations[frame.activation as usize].quiet)
     }
 
-    fn stack_map(&self) -> &'a [UserStackMapEntry] {
-        let entries = self.func().dfg.user_stack_map_entries(self.frame().inst);
-        entries.unwrap_or_default()
+    /// The stack map of the current call, each entry with its address. In a seamless image that of
+    /// every call under way comes first, since inlining hands those entries on.
+    fn roots(&self) -> Vec<(UserStackMapEntry, u64)> {
+        let outermost = if self.image.is_seamless {
+            0
+        } else {
+            self.frames.len() - 1
+        };
+        let mut roots = Vec::new();
+        for (depth, frame) in self.frames.iter().enumerate().skip(outermost) {
+            let entries =
+                (self.image.functions[frame.function].dfg).user_stack_map_entries(frame.inst);
+            for entry in entries.unwrap_or_default() {
+                let address = slot_address(depth, entry.slot) + u64::from(entry.offset);
+                let slot = if self.image.is_seamless {
+                    StackSlot::from_u32(0)
+                } else {
+                    entry.slot
+                };
+                roots.push((UserStackMapEntry { slot, ..*entry }, address));
+            }
+        }
+        roots
     }
 
-    fn root_address(&self, entry: &UserStackMapEntry) -> u64 {
-        slot_address(self.frames.len() - 1, entry.slot) + u64::from(entry.offset)
+    /// `bits`, unless they would tell which frame a slot is in.
+    fn disguise(&self, bits: u128) -> u128 {
+        match self.image.is_seamless && is_stack_address(bits as u64) {
+            true => frame_address(0).into(),
+            false => bits,
+        }
     }
 
     /// Records the current instruction as an event.
@@ -200,7 +231,9 @@ impl<'a> Machine<'a> {
                     .escape(slot_address(self.frames.len() - 1, slot));
             }
         }
-        pointers.extend(self.stack_map().iter().map(|root| self.root_address(root)));
+        let (stack_map, roots): (_, Vec<_>) = self.roots().into_iter().unzip();
+        pointers.extend(roots);
+        let args = args.into_iter().map(|bits| self.disguise(bits)).collect();
         let memory = self.memory.snapshot();
         let size: usize = memory.iter().map(|object| object.bytes.len()).sum();
         self.events.push(Event {
@@ -208,7 +241,7 @@ impl<'a> Machine<'a> {
                 kind,
                 args,
                 at: func.srcloc(inst),
-                stack_map: self.stack_map().to_vec(),
+                stack_map,
                 tags: tags.to_vec(),
             },
             effects: effects.clone(),
@@ -220,8 +253,8 @@ impl<'a> Machine<'a> {
     }
 
     fn collect_garbage(&mut self) -> Step {
-        for root in self.stack_map() {
-            let (address, flags) = (self.root_address(root), MemFlagsData::new().with_notrap());
+        for (root, address) in self.roots() {
+            let flags = MemFlagsData::new().with_notrap();
             let reference = self.read(address, root.ty, flags)?;
             self.write(address, root.ty, reference ^ RELOCATION, flags)?;
         }

@@ -31,12 +31,15 @@ pub struct Image<'a> {
     /// The names of the global symbols.
     pub(super) symbols: Vec<String>,
     promises: &'a Promises,
+    /// See [`Self::seamless`].
+    pub(super) is_seamless: bool,
 }
 
 #[derive(Clone)]
 pub(super) struct Target<'a> {
     pub name: ObserverKind,
     pub effects: &'a CallEffects,
+    pub is_declared: bool,
     pub body: Body,
 }
 
@@ -58,6 +61,7 @@ impl<'a> Image<'a> {
         let functions: Vec<_> = functions.into_iter().collect();
         let named = |callee: Callee, body| Target {
             effects: effects.get(&callee).unwrap_or(&CallEffects::UNKNOWN),
+            is_declared: effects.get(&callee).is_some_and(|it| !it.inferred),
             name: ObserverKind::Call(callee),
             body,
         };
@@ -107,7 +111,36 @@ impl<'a> Image<'a> {
             functions,
             targets,
             promises,
+            is_seamless: false,
         }
+    }
+
+    /// Sees the functions as one program, as it must be once calls are inlined. A call to one of them
+    /// is then no event unless its effects were declared, and which frame a slot is in does not show.
+    ///
+    /// `original` supplies the addresses of symbols and imports, of which this may have lost some.
+    pub fn seamless(mut self, original: &Self) -> Self {
+        self.is_seamless = true;
+        self.symbols.clone_from(&original.symbols);
+        let own = std::mem::replace(&mut self.targets, original.targets.clone());
+        for import in self
+            .imports
+            .iter_mut()
+            .flat_map(|imports| imports.values_mut())
+        {
+            let target = &own[*import];
+            let known = self.targets.iter().position(|it| it.name == target.name);
+            *import = known.unwrap_or_else(|| {
+                self.targets.push(target.clone());
+                self.targets.len() - 1
+            });
+        }
+        self
+    }
+
+    /// Whether a call to `target` leaves no trace of its own.
+    pub(super) fn sees_through(&self, target: &Target) -> bool {
+        self.is_seamless && matches!(target.body, Body::Function(_)) && !target.is_declared
     }
 
     /// Interprets about `fuel` instructions at most.
@@ -145,6 +178,7 @@ impl<'a> Image<'a> {
         known.cloned().unwrap_or(Target {
             name: ObserverKind::CallTo(address),
             effects: &CallEffects::UNKNOWN,
+            is_declared: false,
             body: Body::Absent,
         })
     }

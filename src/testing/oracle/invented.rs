@@ -65,8 +65,14 @@ fn compare_volatile(
 
 /// Shared memory receives only bytes that the reference stored there at the same call depth.
 fn check_stores(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<(), Difference> {
-    let depth =
-        |trace: &Trace, access: &Access| trace.activations[access.activation as usize].depth;
+    let depth = |trace: &Trace, access: &Access| match trace.is_seamless {
+        true => 0,
+        false => trace.activations[access.activation as usize].depth,
+    };
+    let shows_frame = |store: &Access| {
+        actual.is_seamless
+            && (is_stack_address(store.address) || is_stack_address(store.bits as u64))
+    };
     let stores = || {
         let accesses = expected.accesses.iter();
         accesses.filter(|access| matches!(access.kind, AccessKind::Store { .. }))
@@ -76,6 +82,7 @@ fn check_stores(expected: &Trace, actual: &Trace, promises: &Promises) -> Result
     for store in &actual.accesses {
         if store.kind != (AccessKind::Store { shared: true })
             || promises.unshared.contains(store.region)
+            || shows_frame(store)
         {
             continue;
         }

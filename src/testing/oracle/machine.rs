@@ -26,6 +26,8 @@ pub struct Frame<'a> {
     pub inst: Inst,
     pub activation: u32,
     pub effects: &'a CallEffects,
+    /// Whether the call that made it was no event.
+    pub is_seamless: bool,
 }
 
 pub struct Machine<'a> {
@@ -73,6 +75,7 @@ impl<'a> Machine<'a> {
 
     pub fn finish(mut self, ending: Ending) -> Trace {
         Trace {
+            is_seamless: self.image.is_seamless,
             is_cut_short: self.steps >= self.fuel,
             signal_loads: self.signal_loads,
             ending,

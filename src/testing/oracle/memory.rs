@@ -22,7 +22,7 @@ const SYMBOL_SHIFT: u32 = 24;
 const HEAP_PAGES: usize = 2;
 
 /// What a slot holds before it is written: nothing that an optimiser would guess.
-const UNINITIALISED: u8 = 0xa5;
+pub const UNINITIALISED: u8 = 0xa5;
 
 /// Where `slot` lies in the frame at `depth`.
 pub fn slot_address(depth: usize, slot: StackSlot) -> u64 {

@@ -1,10 +1,12 @@
 //! Compares what can be seen from outside: events, the ending, and memory at each.
 
-use super::memory::{Object, is_stack_address};
+use super::memory::{Object, UNINITIALISED, frame_address, is_stack_address};
 use super::trace::{Ending, Event, ObserverKind, Trace};
 use super::{Difference, HEAP, UNMAPPED};
 use crate::{Promises, Reach, Regions};
+use std::borrow::Cow;
 use std::fmt::Display;
+use std::rc::Rc;
 
 pub fn compare(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<(), Difference> {
     let describe = |event: Option<&Event>| event.map_or("none".to_owned(), Event::to_string);
@@ -18,7 +20,10 @@ pub fn compare(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<
             return Err(mismatch(index));
         }
         let sees = |object: &Object, address| sees(ours, object, address, expected, promises);
-        compare_memory(&ours.memory, &theirs.memory, ours, sees)?;
+        match expected.is_seamless {
+            true => compare_across_frames(ours, theirs, sees)?,
+            false => compare_memory(&ours.memory, &theirs.memory, ours, sees)?,
+        }
     }
     if expected.ending != actual.ending {
         return Err(Difference::Ending {
@@ -35,12 +40,57 @@ pub fn compare(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<
     if promises.traps_are_fatal && matches!(expected.ending, Ending::Trap(..)) {
         return Ok(());
     }
-    compare_memory(
-        &expected.memory,
-        &actual.memory,
-        &expected.ending,
-        |object, _| object.shared,
-    )
+    let [ours, theirs] = [expected, actual].map(|trace| match trace.is_seamless {
+        true => Cow::Owned(outside_frames(&trace.memory).collect()),
+        false => Cow::Borrowed(&trace.memory),
+    });
+    compare_memory(&ours, &theirs, &expected.ending, |object, _| object.shared)
+}
+
+/// Compares the heap and the symbols, and those slots that the events are handed.
+fn compare_across_frames(
+    ours: &Event,
+    theirs: &Event,
+    sees: impl Fn(&Object, u64) -> bool,
+) -> Result<(), Difference> {
+    let [expected, actual] =
+        [ours, theirs].map(|it| outside_frames(&it.memory).collect::<Vec<_>>());
+    compare_memory(&expected, &actual, ours, &sees)?;
+    for (&pointer, &twin) in ours.pointers.iter().zip(&theirs.pointers) {
+        let slot = |event: &Event, pointer: u64| {
+            let mut slots = event.memory.iter().filter(|it| is_stack_address(it.base));
+            slots.find(|slot| slot.contains(pointer)).map(disguised)
+        };
+        let Some(expected) = slot(ours, pointer) else {
+            continue;
+        };
+        let base = expected.base;
+        let actual = slot(theirs, twin).filter(|it| twin - it.base == pointer - base);
+        let actual = actual.map(|slot| Object { base, ..slot });
+        // A slot that inlined callees share starts with what the last one left.
+        let is_written = |object: &Object, address: u64| {
+            object.bytes[(address - base) as usize] != UNINITIALISED && sees(object, address)
+        };
+        compare_memory(&[expected], actual.as_slice(), ours, is_written)?;
+    }
+    Ok(())
+}
+
+fn outside_frames(memory: &[Object]) -> impl Iterator<Item = Object> {
+    (memory.iter().filter(|it| !is_stack_address(it.base))).map(disguised)
+}
+
+/// `object`, with one and the same address in place of each that leads to a slot.
+fn disguised(object: &Object) -> Object {
+    let is_address = |word: &[u8; 8]| is_stack_address(u64::from_le_bytes(*word));
+    let mut object = object.clone();
+    let mut from = 0;
+    while let Some(skipped) = object.bytes[from..].array_windows().position(is_address) {
+        from += skipped + 8;
+        let word = &mut Rc::make_mut(&mut object.bytes)[from - 8..from];
+        word.copy_from_slice(&frame_address(0).to_le_bytes());
+    }
+    object
 }
 
 fn compare_memory(

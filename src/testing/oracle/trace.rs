@@ -19,6 +19,8 @@ pub struct Trace {
     pub steps: u64,
     /// Whether more fuel would have shown more. In a block that only jumps to itself, it would not.
     pub(super) is_cut_short: bool,
+    /// Whether its image was [seamless](super::Image::seamless).
+    pub(super) is_seamless: bool,
     pub(super) signal_loads: u32,
     pub(super) memory: Vec<Object>,
     pub(super) accesses: Vec<Access>,
