@@ -56,6 +56,8 @@ pub struct SourceFunction {
     pub line: usize,
     /// The comments in and after the function.
     pub comments: Vec<Comment>,
+    /// Who may refer to it, once [`SourceFile::optimize`] has read that.
+    pub linkage: Linkage,
     /// Whether it is local and has lost its last caller, so that it is neither printed nor compiled.
     pub is_unused: bool,
     map: Arc<SourceMap>,

@@ -98,12 +98,15 @@ impl SourceFile {
             .zip(declarations.linkages)
             .zip(declarations.hints);
         let functions = self.functions.iter_mut().zip(said);
-        let batch = functions.map(|(function, ((promises, linkage), hint))| Definition {
-            name: (linkage != Linkage::Preemptible).then(|| Callee::defined_by(&function.func)),
-            promises: Some(promises),
-            is_local: linkage == Linkage::Local,
-            hint,
-            func: &mut function.func,
+        let batch = functions.map(|(function, ((promises, linkage), hint))| {
+            function.linkage = linkage;
+            Definition {
+                name: (linkage != Linkage::Preemptible).then(|| Callee::defined_by(&function.func)),
+                promises: Some(promises),
+                is_local: linkage == Linkage::Local,
+                hint,
+                func: &mut function.func,
+            }
         });
         Ok((batch.collect(), declarations.inference))
     }

@@ -100,6 +100,7 @@ fn parse_functions(name: &str, code: &str) -> Result<Vec<SourceFunction>, Error>
         func,
         line: details.location.line_number,
         comments: details.comments.iter().map(locate).collect(),
+        linkage: Default::default(),
         is_unused: false,
         map: Arc::new(details.map),
     });

@@ -29,11 +29,9 @@ pub fn compile(func: &Function, isa: &dyn TargetIsa) -> Result<CompiledCode> {
 pub fn object_file(file: &SourceFile, isa: OwnedTargetIsa) -> Result<Vec<u8>, Error> {
     let mut module = object_module(isa).map_err(|error| file.error(error))?;
     let mut linker = Linker::new(&mut module);
-    let linkages = file.declarations(&Default::default())?.linkages;
-    let functions = file.functions.iter().zip(linkages);
-    let functions: Vec<_> = functions.filter(|(it, _)| !it.is_unused).collect();
-    for (function, linkage) in &functions {
-        let linkage = match linkage {
+    let functions = file.functions.iter().filter(|it| !it.is_unused);
+    for function in functions.clone() {
+        let linkage = match function.linkage {
             text::Linkage::Local => Linkage::Local,
             text::Linkage::Export => Linkage::Export,
             text::Linkage::Preemptible => Linkage::Preemptible,
@@ -41,7 +39,7 @@ pub fn object_file(file: &SourceFile, isa: OwnedTargetIsa) -> Result<Vec<u8>, Er
         let declared = linker.declare(&function.func, linkage);
         declared.map_err(|error| file.error_at(function.line, error))?;
     }
-    for (function, _) in &functions {
+    for function in functions {
         let defined = linker.define(&function.func);
         defined.map_err(|error| file.error_at(function.line, error))?;
     }
