@@ -76,8 +76,8 @@ pub(crate) struct Session<'a> {
 /// How far a run has come.
 #[derive(Clone, Default)]
 struct Progress {
-    /// Whether the function has polls, once they have been looked for.
-    has_polls: Option<bool>,
+    /// Whether polls have been looked for, and loops with them.
+    knows_polls: bool,
     has_loops: bool,
     /// Whether splitting paths could fold a Spectre guard, once that has been asked.
     guards_a_flag: Option<bool>,
@@ -198,7 +198,7 @@ impl<'a> Session<'a> {
         let cx = &mut self.cx;
         (cx.tables.inst_marks, cx.tables.block_marks) = (state.inst_marks, state.block_marks);
         (cx.log, cx.edits, cx.repeats) = (state.log, state.edits, state.repeats);
-        cx.valid.polls = state.progress.has_polls.is_some();
+        cx.valid.polls = state.progress.knows_polls;
         self.progress = state.progress;
         self.report.snapshots.truncate(state.snapshots);
     }
@@ -239,7 +239,7 @@ impl<'a> Session<'a> {
         self.movable = Some(Movable::settle(cx));
         shield::survey(cx);
         cx.guards = spectre::find_guards(cx.func);
-        if edits == 0 && self.progress.has_polls.is_none() && triage::may_have_cycle(cx) {
+        if edits == 0 && !self.progress.knows_polls && triage::may_have_cycle(cx) {
             cx.repeats = polls::repeats::find(cx);
         }
         cx.edits = edits;
@@ -422,13 +422,12 @@ impl<'a> Session<'a> {
     }
 
     fn find_polls(&mut self) -> Result<(), Error> {
-        if self.progress.has_polls.is_none() {
-            let (has_polls, has_loops) = self.observe("find-polls", |cx| {
-                let has_polls =
-                    polls::mark(cx) || cx.tables.inst_marks.values().any(|marks| marks.poll);
-                (has_polls, cx.structure().loops().len() > 0)
+        if !self.progress.knows_polls {
+            self.progress.has_loops = self.observe("find-polls", |cx| {
+                polls::mark(cx);
+                cx.structure().loops().len() > 0
             })?;
-            (self.progress.has_polls, self.progress.has_loops) = (Some(has_polls), has_loops);
+            self.progress.knows_polls = true;
         }
         Ok(())
     }
