@@ -40,6 +40,7 @@ described! {
         MergeLoad = "merge-load": "replace a load with a value from each path to it",
         CarryLoad = "carry-load": "replace a load with a value from the previous trip",
         RemoveStore = "remove-store": "remove a store that nothing observes",
+        Simplify = "simplify": "fold constants, and compute each value once",
         RemoveCheck = "remove-check": "remove a test whose outcome is known",
         ThreadJump = "thread-jump": "bypass a branch whose outcome is known on one path",
         RotateLoop = "rotate-loop": "move the exit test to the bottom of the loop",

@@ -3,7 +3,7 @@
 use crate::context::Context;
 use crate::ir::{self, Effects};
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;
 
 impl Context<'_> {
@@ -22,6 +22,10 @@ impl Context<'_> {
                 .any(|&value| live.contains(value))
             {
                 self.remove_inst(inst);
+            } else if let &[_, flag] = self.func.dfg.inst_results(inst)
+                && !live.contains(flag)
+            {
+                self.drop_overflow_flag(inst);
             }
         }
         let mut next = self.func.layout.entry_block();
@@ -34,6 +38,19 @@ impl Context<'_> {
                     (!live.contains(params[position])).then_some(None)
                 });
             }
+        }
+    }
+
+    /// Cranelift neither merges nor rewrites an instruction with two results.
+    fn drop_overflow_flag(&mut self, inst: Inst) {
+        if let InstructionData::Binary { opcode, args } = self.func.dfg.insts[inst]
+            && let Some(opcode) = ir::wrapping_twin(opcode)
+        {
+            let sum = self.func.dfg.first_result(inst);
+            self.rewrite_inst(inst, InstructionData::Binary { opcode, args });
+            self.func.dfg.clear_results(inst);
+            let ty = self.func.dfg.value_type(sum);
+            (self.func.dfg).make_inst_results_reusing(inst, ty, core::iter::once(Some(sum)));
         }
     }
 

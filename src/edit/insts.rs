@@ -6,7 +6,7 @@ use crate::ir;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
-    Block, Inst, InstructionData, JumpTableData, MemFlagsData, StackSlot, Value,
+    Block, Inst, InstructionData, JumpTableData, MemFlagsData, Opcode, StackSlot, Value,
     ValueLabelAssignments,
 };
 use smallvec::SmallVec;
@@ -114,6 +114,36 @@ impl Context<'_> {
         self.forget_numbers();
     }
 
+    /// Has `inst`, which neither touches memory nor branches, compute the same results by `data`.
+    /// The caller must call `forget_numbers` before anything asks for one.
+    pub(crate) fn rewrite_inst(&mut self, inst: Inst, data: InstructionData) {
+        self.unlink(inst);
+        self.func.dfg.insts[inst] = data;
+        self.link(inst);
+    }
+
+    /// Has the `brif`, conditional trap or `select` `inst` test `condition`, which is zero exactly
+    /// when the old one is, or (if `negated`) exactly when it is not.
+    pub(crate) fn set_condition(&mut self, inst: Inst, condition: Value, negated: bool) {
+        self.func.dfg.inst_args_mut(inst)[0] = condition;
+        self.edits += 1;
+        match &mut self.func.dfg.insts[inst] {
+            _ if !negated => {}
+            InstructionData::Brif { blocks, .. } => {
+                blocks.swap(0, 1);
+                self.refresh_edges(ir::block_of(self.func, inst));
+            }
+            InstructionData::CondTrap { opcode, .. } => {
+                *opcode = match *opcode {
+                    Opcode::Trapz => Opcode::Trapnz,
+                    _ => Opcode::Trapz,
+                }
+            }
+            InstructionData::Ternary { args, .. } => args.swap(1, 2),
+            _ => panic!("{inst} tests no condition"),
+        }
+    }
+
     /// Has the load or store `inst` compute the same address as `pointer + offset`.
     pub fn set_address(&mut self, inst: Inst, pointer: Value, offset: i32) {
         match &mut self.func.dfg.insts[inst] {
@@ -180,7 +210,7 @@ impl Context<'_> {
         self.tables.graph.aliases_resolved(self.func);
     }
 
-    pub(super) fn forget_numbers(&mut self) {
+    pub(crate) fn forget_numbers(&mut self) {
         self.tables.aliases.numbering.forget();
         self.tables.walker.forget();
     }

@@ -4,7 +4,7 @@
 
 use super::{is_word, sign_extend, zero_extend};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{InstructionData, Opcode, Type};
+use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value, ValueDef};
 
 /// Whether `lhs cc rhs`.
 pub(crate) fn compare(cc: IntCC, lhs: i64, rhs: i64) -> bool {
@@ -41,6 +41,39 @@ pub(crate) fn fold(shape: &InstructionData, from: Type, ty: Type, args: &[i64]) 
         _ => return None,
     };
     Some(sign_extend(bits, ty))
+}
+
+/// The constant that `value` is, given those that `known` has for some values, going through at most
+/// `depth` levels of arithmetic.
+pub(crate) fn evaluate(
+    func: &Function,
+    value: Value,
+    depth: u32,
+    known: &impl Fn(Value) -> Option<i64>,
+) -> Option<i64> {
+    let dfg = &func.dfg;
+    let value = dfg.resolve_aliases(value);
+    let ValueDef::Result(inst, position) = dfg.value_def(value) else {
+        return known(value);
+    };
+    let (shape, ty) = (&dfg.insts[inst], dfg.value_type(value));
+    let operand = |arg| evaluate(func, arg, depth.checked_sub(1)?, known);
+    match *shape {
+        InstructionData::UnaryImm { imm, .. } => Some(sign_extend(imm.bits(), ty)),
+        InstructionData::Unary { arg, .. } => fold(shape, dfg.value_type(arg), ty, &[operand(arg)?]),
+        InstructionData::Binary { args, .. } | InstructionData::IntCompare { args, .. } => {
+            let (from, a, b) = (dfg.value_type(args[0]), operand(args[0])?, operand(args[1])?);
+            match position {
+                0 => fold(shape, from, ty, &[a, b]),
+                _ => overflows(shape.opcode(), from, a, b).map(i64::from),
+            }
+        }
+        InstructionData::Ternary {
+            opcode: Opcode::Select,
+            args: [condition, yes, no],
+        } => operand(if operand(condition)? != 0 { yes } else { no }),
+        _ => None,
+    }
 }
 
 fn fold_unary(opcode: Opcode, from: Type, a: i64) -> Option<i64> {
@@ -112,7 +145,7 @@ pub(crate) fn wrapping_twin(opcode: Opcode) -> Option<Opcode> {
 }
 
 /// Whether `opcode`, if it detects overflow, does so for these words of type `ty`.
-pub(crate) fn overflows(opcode: Opcode, ty: Type, a: i64, b: i64) -> Option<bool> {
+fn overflows(opcode: Opcode, ty: Type, a: i64, b: i64) -> Option<bool> {
     let (plain, signed) = checked_arithmetic(opcode)?;
     let read = |bits: i64| match signed {
         true => i128::from(sign_extend(bits, ty)),

@@ -8,7 +8,10 @@ use crate::cfg::Edge;
 use crate::context::Context;
 use crate::ir;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value, ValueDef};
+
+/// The most branch arguments that bypassing a join may write.
+const MAX_COPIED_ARGS: usize = 512;
 
 /// An empty block stays if it passes on more arguments than this for several edges.
 const MAX_SHARED_ARGS: usize = 8;
@@ -52,7 +55,8 @@ pub(crate) fn simplify(cx: &mut Context) {
             // A preheader stays, since the loop passes would only put it back.
             let is_preheader = |&succ: &Block| headers.contains(succ) && passed.contains(succ);
             if !cx.graph().succs(block).iter().any(is_preheader) {
-                bypass_if_empty(cx, block);
+                let is_latch = cx.graph().succs(block).iter().any(|&it| !passed.contains(it));
+                bypass_if_empty(cx, block, is_latch);
             }
         }
     }
@@ -114,23 +118,34 @@ fn can_merge(cx: &Context, block: Block) -> bool {
     }
 }
 
-fn bypass_if_empty(cx: &mut Context, block: Block) {
+/// Sends the edges into `block`, which is no preheader, to where it jumps.
+fn bypass_if_empty(cx: &mut Context, block: Block, is_latch: bool) {
     let func = cx.func();
-    if ir::opcode(func, ir::first_inst(func, block)) != Opcode::Jump
-        || func.dfg.num_block_params(block) > 0
-    {
+    if ir::opcode(func, ir::first_inst(func, block)) != Opcode::Jump {
         return;
     }
     let target = cx.graph().succs(block)[0];
     if target == block || func.layout.is_cold(block) && !cx.is_cold(target) {
         return;
     }
-    // Each edge would get a copy of the arguments.
-    let args = Edge::new(block, 0).args(func);
-    if args.len() > MAX_SHARED_ARGS && cx.graph().all_preds(block).len() > 1 {
+    let (args, preds) = (Edge::new(block, 0).args(func), cx.graph().all_preds(block));
+    // If the target has another way in, the jump is the only use of the parameters.
+    let may_use_params = is_latch || cx.graph().sole_pred(target).is_some();
+    if func.dfg.num_block_params(block) > 0 && may_use_params
+        || preds.len() > 1 && preds.len() * args.len() > MAX_COPIED_ARGS
+    {
         return;
     }
-    for edge in cx.graph().all_preds(block).to_vec().into_iter().rev() {
+    for edge in preds.to_vec().into_iter().rev() {
+        let (dfg, passed) = (&cx.func().dfg, edge.args(cx.func()));
+        let mut args = args.clone();
+        for arg in &mut args {
+            if let Some(ValueDef::Param(owner, position)) = arg.as_value().map(|it| dfg.value_def(it))
+                && owner == block
+            {
+                *arg = passed[position];
+            }
+        }
         cx.set_args(edge, &args);
         cx.redirect(edge, target);
     }

@@ -5,6 +5,7 @@ pub(crate) mod cleanup;
 pub(crate) mod dead_stores;
 pub(crate) mod demote;
 pub(crate) mod forward;
+pub(crate) mod gvn;
 pub(crate) mod licm;
 pub(crate) mod loop_form;
 pub(crate) mod merge_loads;

@@ -8,7 +8,7 @@
 //! One is taken on the input, and after each step that other functions rely on.
 
 use super::spectre;
-use super::table::{Pass, Scope};
+use super::table::{Pass, Paths, Scope};
 use super::triage;
 use super::{Error, InlinedCall, Options, Report};
 use crate::budget::{self, Budget};
@@ -398,7 +398,7 @@ impl<'a> Session<'a> {
         if pass.scope == Scope::Loops && !self.progress.has_loops
             || is_economical && pass.scope == Scope::Leftovers && before == 0
             || is_economical && last.is_some_and(|last| self.progress.seen[last].1 == before)
-            || pass.splits_paths()
+            || pass.paths == Paths::Splits
                 && *(self.progress.guards_a_flag)
                     .get_or_insert_with(|| spectre::tests_a_flag(&mut self.cx))
         {

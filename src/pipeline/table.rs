@@ -15,6 +15,7 @@ pub struct Pass {
     pub summary: &'static str,
     pub(super) run: fn(&mut Context),
     pub(super) scope: Scope,
+    pub(super) paths: Paths,
 }
 
 /// What a pass works on, which decides whether it needs to run and what must precede it.
@@ -30,9 +31,17 @@ pub(super) enum Scope {
     Calls,
 }
 
+/// What a pass does to the paths into a join, which decides whether it could fold a Spectre guard.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Paths {
+    Keeps,
+    /// It may remove some of them, or give them a copy of what follows the join.
+    Splits,
+}
+
 macro_rules! pass_table {
-    ($($id:ident: $name:literal, $scope:ident, $run:path, $summary:literal;)*) => {
-        $(const $id: Pass = Pass { name: $name, summary: $summary, run: $run, scope: Scope::$scope };)*
+    ($($id:ident: $name:literal, $scope:ident, $paths:ident, $run:path, $summary:literal;)*) => {
+        $(const $id: Pass = Pass { name: $name, summary: $summary, run: $run, scope: Scope::$scope, paths: Paths::$paths };)*
 
         impl Pass {
             /// Every pass.
@@ -42,53 +51,37 @@ macro_rules! pass_table {
 }
 
 pass_table! {
-    SIMPLIFY: "simplify", Private, cleanup::simplify, "Fold constant branches, and remove trivial blocks and parameters";
-    CLEANUP: "cleanup", Leftovers, cleanup::run, "Simplify, and remove dead code";
-    INLINE: "inline", Calls, by_the_inliner, "Replace calls with the bodies of their callees";
-    SLOTS: "slots", Private, slots::run, "Keep private stack slots in registers";
-    THREAD: "thread", Private, thread::run, "Bypass branches that a path has already decided";
-    FORWARD: "forward", Function, forward::run, "Replace loads with values from dominating accesses";
-    CHECKS: "checks", Function, checks::run, "Remove tests that earlier ones imply";
-    LOOP_FORM: "loop-form", Loops, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
-    ROTATE: "rotate", Loops, loop_form::rotate, "Move each loop's test to the bottom";
-    UNROLL_FULLY: "unroll-fully", Loops, unroll::fully::run, "Replace short inner loops by copies of their bodies";
-    SIDE_EXIT: "side-exit", Loops, side_exit::cold_calls, "Move paths with cold calls out of loops";
-    LICM: "licm", Loops, licm::run, "Hoist invariant loads, stores, checks and calls";
-    PROMOTE: "promote", Loops, promote::run, "Keep memory cells in registers while a loop runs";
-    VERSION: "version", Loops, version::run, "Add faster copies of loops behind tests of overlap and range";
-    GUARD_STORES: "guard-stores", Loops, version::in_loop::run, "Test stores whose range is unknown as they happen";
-    PEEL: "peel", Loops, peel::run, "Run first trips ahead of their loops";
-    UNSWITCH: "unswitch", Loops, unswitch::run, "Decide invariant tests ahead of loops";
-    PARTIAL_UNSWITCH: "partial-unswitch", Loops, side_exit::unswitch_partially, "Move arms that write their own conditions out of loops";
-    MERGE_LOADS: "merge-loads", Function, merge_loads::run, "Replace loads with values from each path, or from the previous trip";
-    SINK: "sink", Loops, sink::run, "Sink loads that only a loop's exits use";
-    DEAD_STORES: "dead-stores", Function, dead_stores::run, "Remove stores that nothing observes";
-    UNROLL: "unroll", Loops, unroll::run, "Run several trips of a small counted loop per test";
-    DEMOTE: "demote", Loops, demote::run, "Let memory hold values for which a loop has no register";
-    ANCHOR: "anchor", Loops, anchor::run, "Keep long computations next to the loads that feed them";
-    PEEPHOLE: "peephole", Private, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
-    LAYOUT: "layout", Loops, layout::run, "Order branch destinations for Cranelift's own passes";
+    SIMPLIFY: "simplify", Private, Keeps, cleanup::simplify, "Fold constant branches, and remove trivial blocks and parameters";
+    CLEANUP: "cleanup", Leftovers, Keeps, cleanup::run, "Simplify, and remove dead code";
+    INLINE: "inline", Calls, Keeps, by_the_inliner, "Replace calls with the bodies of their callees";
+    SLOTS: "slots", Private, Keeps, slots::run, "Keep private stack slots in registers";
+    GVN: "gvn", Private, Splits, gvn::run, "Propagate constants, and compute each value once";
+    THREAD: "thread", Private, Splits, thread::run, "Bypass branches that a path has already decided";
+    FORWARD: "forward", Function, Keeps, forward::run, "Replace loads with values from dominating accesses";
+    CHECKS: "checks", Function, Splits, checks::run, "Remove tests that earlier ones imply";
+    LOOP_FORM: "loop-form", Loops, Keeps, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
+    ROTATE: "rotate", Loops, Keeps, loop_form::rotate, "Move each loop's test to the bottom";
+    UNROLL_FULLY: "unroll-fully", Loops, Keeps, unroll::fully::run, "Replace short inner loops by copies of their bodies";
+    SIDE_EXIT: "side-exit", Loops, Splits, side_exit::cold_calls, "Move paths with cold calls out of loops";
+    LICM: "licm", Loops, Keeps, licm::run, "Hoist invariant loads, stores, checks and calls";
+    PROMOTE: "promote", Loops, Keeps, promote::run, "Keep memory cells in registers while a loop runs";
+    VERSION: "version", Loops, Splits, version::run, "Add faster copies of loops behind tests of overlap and range";
+    GUARD_STORES: "guard-stores", Loops, Splits, version::in_loop::run, "Test stores whose range is unknown as they happen";
+    PEEL: "peel", Loops, Splits, peel::run, "Run first trips ahead of their loops";
+    UNSWITCH: "unswitch", Loops, Splits, unswitch::run, "Decide invariant tests ahead of loops";
+    PARTIAL_UNSWITCH: "partial-unswitch", Loops, Splits, side_exit::unswitch_partially, "Move arms that write their own conditions out of loops";
+    MERGE_LOADS: "merge-loads", Function, Keeps, merge_loads::run, "Replace loads with values from each path, or from the previous trip";
+    SINK: "sink", Loops, Keeps, sink::run, "Sink loads that only a loop's exits use";
+    DEAD_STORES: "dead-stores", Function, Keeps, dead_stores::run, "Remove stores that nothing observes";
+    UNROLL: "unroll", Loops, Keeps, unroll::run, "Run several trips of a small counted loop per test";
+    DEMOTE: "demote", Loops, Keeps, demote::run, "Let memory hold values for which a loop has no register";
+    ANCHOR: "anchor", Loops, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
+    PEEPHOLE: "peephole", Private, Keeps, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
+    LAYOUT: "layout", Loops, Keeps, layout::run, "Order branch destinations for Cranelift's own passes";
 }
 
 fn by_the_inliner(_: &mut Context) {
     unreachable!("a pass over calls needs more than a context");
-}
-
-impl Pass {
-    /// Whether it may remove some paths to a join, or give them a copy of what follows it.
-    pub(super) fn splits_paths(&self) -> bool {
-        let passes = [
-            THREAD,
-            CHECKS,
-            SIDE_EXIT,
-            VERSION,
-            GUARD_STORES,
-            PEEL,
-            UNSWITCH,
-            PARTIAL_UNSWITCH,
-        ];
-        passes.iter().any(|pass| pass.name == self.name)
-    }
 }
 
 /// Passes that run in order, again and again while they transform something.

@@ -22,6 +22,7 @@
 //! An answer may rest on a branch, which a processor can mispredict. So it may remove a test, but
 //! must not simplify a value that feeds a Spectre guard.
 
+mod bits;
 mod bounds;
 mod claim;
 mod facts;
@@ -30,6 +31,7 @@ mod interval;
 mod params;
 mod prove;
 
+pub(crate) use bits::possible_ones;
 pub(crate) use bounds::intrinsic_bounds;
 pub(crate) use claim::Claim;
 pub(crate) use interval::{Bounds, Interval};
@@ -127,6 +129,21 @@ impl Ranges {
     ) -> Option<bool> {
         let (mut query, scope) = self.query(cx, point.into());
         query.decide_condition(scope, condition, only, MAX_CONNECTIVES)
+    }
+
+    /// Whether `condition`, which the target of `edge` tests, is non-zero when that block is entered
+    /// by `edge`. This tries single facts and bounds, and no chains.
+    pub fn decide_on_entry(
+        &mut self,
+        cx: &mut Context,
+        edge: Edge,
+        condition: Value,
+    ) -> Option<bool> {
+        let claim = Claim::of(cx, Comparison::of(cx.func(), condition, true))?;
+        let mut query = self.open(cx);
+        let claim = query.ahead_of(claim, edge)?;
+        let scope = query.scope(edge.into());
+        query.decide_directly(scope, claim)
     }
 
     /// Whether the checked arithmetic `inst` is known not to overflow.

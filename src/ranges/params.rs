@@ -239,6 +239,20 @@ impl Query<'_, '_> {
         Some((join, params))
     }
 
+    /// What `claim`, which is made in the target of `edge`, says in the values on that edge.
+    pub(super) fn ahead_of(&mut self, claim: Claim, edge: Edge) -> Option<Claim> {
+        let (func, numbering) = (self.cx.func(), self.numbering());
+        let leaves = numbering.leaves(claim.lhs.base).iter();
+        let leaves = leaves.chain(numbering.leaves(claim.rhs.base)).copied();
+        let own: SmallVec<[Value; 2]> = leaves
+            .filter(|&leaf| ir::defining_block(func, leaf) == Some(edge.target(func)))
+            .collect();
+        if own.iter().any(|&it| ir::defining_inst(func, it).is_some()) {
+            return None;
+        }
+        self.translate(claim, &own, edge)
+    }
+
     /// `claim` with each of `params`, which the target of `edge` has, replaced by its argument.
     fn translate(&mut self, claim: Claim, params: &[Value], edge: Edge) -> Option<Claim> {
         let mut args = SmallVec::<[(Value, Linear); 2]>::new();
