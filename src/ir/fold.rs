@@ -60,9 +60,15 @@ pub(crate) fn evaluate(
     let operand = |arg| evaluate(func, arg, depth.checked_sub(1)?, known);
     match *shape {
         InstructionData::UnaryImm { imm, .. } => Some(sign_extend(imm.bits(), ty)),
-        InstructionData::Unary { arg, .. } => fold(shape, dfg.value_type(arg), ty, &[operand(arg)?]),
+        InstructionData::Unary { arg, .. } => {
+            fold(shape, dfg.value_type(arg), ty, &[operand(arg)?])
+        }
         InstructionData::Binary { args, .. } | InstructionData::IntCompare { args, .. } => {
-            let (from, a, b) = (dfg.value_type(args[0]), operand(args[0])?, operand(args[1])?);
+            let (from, a, b) = (
+                dfg.value_type(args[0]),
+                operand(args[0])?,
+                operand(args[1])?,
+            );
             match position {
                 0 => fold(shape, from, ty, &[a, b]),
                 _ => overflows(shape.opcode(), from, a, b).map(i64::from),

@@ -55,7 +55,11 @@ pub(crate) fn simplify(cx: &mut Context) {
             // A preheader stays, since the loop passes would only put it back.
             let is_preheader = |&succ: &Block| headers.contains(succ) && passed.contains(succ);
             if !cx.graph().succs(block).iter().any(is_preheader) {
-                let is_latch = cx.graph().succs(block).iter().any(|&it| !passed.contains(it));
+                let is_latch = cx
+                    .graph()
+                    .succs(block)
+                    .iter()
+                    .any(|&it| !passed.contains(it));
                 bypass_if_empty(cx, block, is_latch);
             }
         }
@@ -140,7 +144,8 @@ fn bypass_if_empty(cx: &mut Context, block: Block, is_latch: bool) {
         let (dfg, passed) = (&cx.func().dfg, edge.args(cx.func()));
         let mut args = args.clone();
         for arg in &mut args {
-            if let Some(ValueDef::Param(owner, position)) = arg.as_value().map(|it| dfg.value_def(it))
+            if let Some(ValueDef::Param(owner, position)) =
+                arg.as_value().map(|it| dfg.value_def(it))
                 && owner == block
             {
                 *arg = passed[position];

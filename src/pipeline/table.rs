@@ -99,7 +99,8 @@ pub(super) struct Stage {
 /// - A test at the top of a loop dominates the checks that it implies only until rotation.
 /// - What forwarding leaves dead would slow every later pass, and mislead those that weigh size.
 const SIMPLIFYING: &[&Pass] = &[
-    &SIMPLIFY, &INLINE, &SIMPLIFY, &SLOTS, &THREAD, &SIMPLIFY, &FORWARD, &CHECKS, &CLEANUP,
+    &SIMPLIFY, &INLINE, &SIMPLIFY, &SLOTS, &GVN, &THREAD, &SIMPLIFY, &FORWARD, &GVN, &CHECKS,
+    &CLEANUP,
 ];
 
 /// What is hoisted from a header is not copied by rotation.

@@ -26,7 +26,10 @@ pub(super) fn constant(bits: i64) -> Option<Rewrite> {
 
 pub(super) fn commutes(opcode: Opcode) -> bool {
     use Opcode::*;
-    matches!(opcode, Iadd | Imul | Band | Bor | Bxor | Umin | Umax | Smin | Smax)
+    matches!(
+        opcode,
+        Iadd | Imul | Band | Bor | Bxor | Umin | Umax | Smin | Smax
+    )
 }
 
 /// The results of `inst`, whose form is `form`, if its operands are constants.
@@ -133,16 +136,22 @@ fn with_constant(cx: &Context, opcode: Opcode, a: Value, bits: i64, ty: Type) ->
         (Imul | Band | Umin, 0) | (Bor, -1) => constant(bits),
         (Ishl | Ushr | Sshr | Rotl | Rotr, _) if shift == 0 => same(a),
         // A shift or a mask cannot trap, so it can be numbered, moved and removed.
-        (Udiv, _) if unsigned.is_power_of_two() => {
-            Some(Rewrite::WithConstant(Ushr, a, unsigned.trailing_zeros().into()))
-        }
+        (Udiv, _) if unsigned.is_power_of_two() => Some(Rewrite::WithConstant(
+            Ushr,
+            a,
+            unsigned.trailing_zeros().into(),
+        )),
         (Urem, _) if unsigned.is_power_of_two() => {
             Some(Rewrite::WithConstant(Band, a, bits.wrapping_sub(1)))
         }
         (Band, _) => match possible_ones(cx, a) {
             ones if ones & unsigned == 0 => constant(0),
             ones if ones & !unsigned == 0 => same(a),
-            _ => Some(Rewrite::WithConstant(Band, sole_contributor(cx, a, unsigned)?, bits)),
+            _ => Some(Rewrite::WithConstant(
+                Band,
+                sole_contributor(cx, a, unsigned)?,
+                bits,
+            )),
         },
         (Ushr, _) => {
             let kept = ir::zero_extend(-1 << shift, ty);

@@ -52,7 +52,12 @@ fn cases(func: &Function, value: Value, depth: u32) -> Option<Cases> {
         let mut values = [0; 3];
         for (case, value) in values.iter_mut().enumerate() {
             let operands = [0, 1, 2].map(|at| args.get(at).map_or(0, |arg| arg[case]));
-            *value = ir::fold(shape, func.dfg.value_type(from), ty, &operands[..args.len()])?;
+            *value = ir::fold(
+                shape,
+                func.dfg.value_type(from),
+                ty,
+                &operands[..args.len()],
+            )?;
         }
         Some((source, values))
     };
@@ -61,7 +66,9 @@ fn cases(func: &Function, value: Value, depth: u32) -> Option<Cases> {
         each(left.0.merged(right.0)?, a, &[left.1, right.1])
     };
     match *shape {
-        InstructionData::UnaryImm { .. } => Some((Source::Nothing, [ir::constant(func, value)?; 3])),
+        InstructionData::UnaryImm { .. } => {
+            Some((Source::Nothing, [ir::constant(func, value)?; 3]))
+        }
         InstructionData::Unary { arg, .. } => {
             let (source, values) = operand(arg)?;
             each(source, arg, &[values])
@@ -128,7 +135,11 @@ pub(super) fn simplify_comparison(
     }
     // No word lies beyond the end of its range.
     let (bits, ty) = (ir::constant(func, args[1])?, func.dfg.value_type(args[0]));
-    let least = if cond == cond.unsigned() { 0 } else { -1 << (ty.bits() - 1) };
+    let least = if cond == cond.unsigned() {
+        0
+    } else {
+        -1 << (ty.bits() - 1)
+    };
     let [low, high] = [least, !least].map(|end| ir::compare(cond, end, bits));
     if low == high && cond != cond.swap_args() {
         return constant(low.into());
@@ -162,7 +173,8 @@ pub(super) fn two_values(func: &Function, value: Value) -> Option<(Value, [i64; 
     let picked = |holds| (0..3).filter(move |&it| (tested[it] != 0) == holds);
     let [yes, no] = [true, false].map(|holds| picked(holds).next().map(|it| values[it]));
     let (yes, no) = (yes?, no?);
-    let agrees = picked(true).all(|it| values[it] == yes) && picked(false).all(|it| values[it] == no);
+    let agrees =
+        picked(true).all(|it| values[it] == yes) && picked(false).all(|it| values[it] == no);
     (source == its_source && agrees).then_some((flag, [yes, no]))
 }
 
@@ -183,7 +195,9 @@ impl Gvn<'_, '_> {
                 (self.integer(user, types::I8, holds.into()), false)
             }
             Some(Meaning::Flag(flag, holds)) if flag != old => (flag, !holds),
-            Some(Meaning::Comparison(form)) if opcode != Opcode::Icmp || form != self.form(inst) => {
+            Some(Meaning::Comparison(form))
+                if opcode != Opcode::Icmp || form != self.form(inst) =>
+            {
                 if !self.may_edit() {
                     return;
                 }

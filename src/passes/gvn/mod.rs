@@ -135,10 +135,11 @@ impl Gvn<'_, '_> {
             return;
         };
         let key = (bits, func.dfg.value_type(value));
-        match *self.integers.entry(key).or_insert(value) {
-            first if first == value => self.hoist(block, inst),
-            first if self.may_edit() => self.cx.replace_inst(inst, &[first]),
-            _ => {}
+        let first = *self.integers.entry(key).or_insert(value);
+        if first == value {
+            self.hoist(block, inst);
+        } else if self.may_edit() {
+            self.cx.replace_inst(inst, &[first]);
         }
     }
 
@@ -211,9 +212,8 @@ impl Gvn<'_, '_> {
                 self.simplify_condition(inst);
             }
             let form = self.form(inst);
-            let rewrite = algebra::fold(self.cx.func(), inst, &form).or_else(|| {
-                (self.rewrites).then(|| algebra::simplify(self.cx, inst, &form))?
-            });
+            let rewrite = algebra::fold(self.cx.func(), inst, &form)
+                .or_else(|| (self.rewrites).then(|| algebra::simplify(self.cx, inst, &form))?);
             let Some(rewrite) = rewrite.filter(|_| self.may_edit()) else {
                 break;
             };

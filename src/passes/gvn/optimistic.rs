@@ -56,12 +56,15 @@ fn has_flag(cx: &Context, header: Block) -> bool {
         let inputs = || cx.graph().incoming(func, header, position);
         let start = inputs().find_map(|input| ir::constant(func, input));
         start.is_some()
-            && inputs().all(|it| ir::defining_inst(func, it).is_none() || ir::constant(func, it) == start)
+            && inputs()
+                .all(|it| ir::defining_inst(func, it).is_none() || ir::constant(func, it) == start)
     })
 }
 
 fn evaluate(cx: &Context, value: Value, constants: &FxHashMap<Value, i64>) -> Option<i64> {
-    ir::evaluate(cx.func(), value, MAX_DEPTH, &|it| constants.get(&it).copied())
+    ir::evaluate(cx.func(), value, MAX_DEPTH, &|it| {
+        constants.get(&it).copied()
+    })
 }
 
 fn taken_edge(cx: &Context, block: Block, constants: &FxHashMap<Value, i64>) -> Option<Edge> {

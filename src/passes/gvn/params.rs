@@ -32,7 +32,7 @@ impl Gvn<'_, '_> {
             fates.push(self.sole_value(block, position, param));
             if fates[position].is_none() && params.len() > 1 {
                 let hash = |hash, input| FxBuildHasher.hash_one((hash, input));
-                let ty = self.cx.func().dfg.value_type(param).repr().into();
+                let ty = FxBuildHasher.hash_one(self.cx.func().dfg.value_type(param));
                 hashes.push((self.inputs(block, position).fold(ty, hash), position));
             }
         }
@@ -59,7 +59,10 @@ impl Gvn<'_, '_> {
         let inputs = self.cx.graph().incoming(func, block, position);
         inputs.map(move |value| match ir::binary(func, value) {
             _ if value == param => Input::Step(0),
-            Some((Opcode::Iadd, [a, b])) if a == param && let Some(step) = ir::constant(func, b) => {
+            Some((Opcode::Iadd, [a, b]))
+                if a == param
+                    && let Some(step) = ir::constant(func, b) =>
+            {
                 Input::Step(step)
             }
             _ => ir::constant(func, value).map_or(Input::Value(value), Input::Constant),

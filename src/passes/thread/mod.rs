@@ -28,6 +28,7 @@ const MAX_ROUNDS: usize = 4;
 const MAX_PATHS_PER_BLOCK: usize = 32;
 
 pub(crate) fn run(cx: &mut Context) {
+    let edits = cx.edits;
     for round in 0..MAX_ROUNDS {
         // The edges that only ranges decide are there from the start.
         let threads = plan(cx, round == 0);
@@ -36,6 +37,10 @@ pub(crate) fn run(cx: &mut Context) {
         }
         cx.delete_dead_blocks();
         cx.remove_redundant_params();
+    }
+    // A copy that only computed its branch's condition is then empty.
+    if cx.edits != edits {
+        cx.remove_dead_code();
     }
 }
 

@@ -133,7 +133,8 @@ impl Planner {
         let (&first, &last) = (path.blocks.first()?, path.exits.last()?);
         let end = last.target(cx.func());
         let is_cycle = path.blocks.contains(&end);
-        let enters_loop = self.headers.contains(first) && !leaves(&cx.structure(), first, &path, cx);
+        let enters_loop =
+            self.headers.contains(first) && !leaves(&cx.structure(), first, &path, cx);
         (!is_cycle && !enters_loop).then_some(path)
     }
 
@@ -149,7 +150,10 @@ impl Planner {
 
 /// Whether the first branch of `path` leaves the loop that `header` heads.
 fn leaves(structure: &Structure, header: Block, path: &Path, cx: &Context) -> bool {
-    let branch = path.exits.iter().find(|it| cx.graph().succs(it.from).len() > 1);
+    let branch = path
+        .exits
+        .iter()
+        .find(|it| cx.graph().succs(it.from).len() > 1);
     let lp = structure.loop_headed_by(header);
     (lp.zip(branch)).is_some_and(|(lp, edge)| !structure.contains(lp, edge.target(cx.func())))
 }
@@ -169,7 +173,10 @@ fn pass_arguments(cx: &Context, edge: Edge, known: &mut SmallVec<[(Value, i64); 
     let args = edge.call(func).args(&func.dfg.value_lists);
     for (arg, &param) in args.zip(func.dfg.block_params(edge.target(func))) {
         let bits = (arg.as_value()).and_then(|arg| evaluate(cx, arg, &known[..before]));
-        known.extend(bits.filter(|_| known.len() < MAX_KNOWN).map(|it| (param, it)));
+        known.extend(
+            bits.filter(|_| known.len() < MAX_KNOWN)
+                .map(|it| (param, it)),
+        );
     }
 }
 
