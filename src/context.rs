@@ -264,7 +264,7 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn aliases(&mut self) -> &AliasAnalysis {
         if !self.valid.provenance {
-            self.update_provenance(false);
+            self.update_provenance();
         }
         &self.tables.aliases
     }
@@ -273,13 +273,20 @@ impl<'a> Context<'a> {
     /// address of a slot escape, or makes an old value or access stand for more than it did, as
     /// merging two blocks into one does. After other edits it only regains precision.
     pub fn trace_pointers(&mut self) {
-        self.update_provenance(true);
+        self.forget_pointers();
+        self.update_provenance();
     }
 
-    fn update_provenance(&mut self, anew: bool) {
+    /// As [`Self::trace_pointers`], but not until the next query.
+    pub(crate) fn forget_pointers(&mut self) {
+        self.valid.provenance = false;
+        self.tables.aliases.forget_pointers();
+    }
+
+    fn update_provenance(&mut self) {
         self.valid.provenance = true;
         let Tables { aliases, graph, .. } = &mut *self.tables;
-        if aliases.trace_pointers(self.func, graph, &self.promises.params, anew) {
+        if aliases.trace_pointers(self.func, graph, &self.promises.params) {
             self.tables.walker.forget();
         }
     }

@@ -129,14 +129,13 @@ impl AliasAnalysis {
         self.scopes.clear();
     }
 
-    /// Finds what each pointer was computed from: `anew`, or for the values that edits have added.
+    /// Finds what each pointer was computed from, or just each that edits have added.
     /// Returns whether older answers may have changed.
     pub(crate) fn trace_pointers(
         &mut self,
         func: &Function,
         graph: &Graph,
         params: &[ParamPromise],
-        anew: bool,
     ) -> bool {
         let input = Input {
             func,
@@ -144,10 +143,12 @@ impl AliasAnalysis {
             effects: &self.effects,
             params,
         };
-        if anew {
-            self.provenance.reset();
-        }
         self.provenance.catch_up(input)
+    }
+
+    /// Has the next trace start afresh. Until then the old answers stand.
+    pub(crate) fn forget_pointers(&mut self) {
+        self.provenance.forget();
     }
 
     /// Has `copy` touch no slot that `inst` cannot.
@@ -280,6 +281,14 @@ impl AliasAnalysis {
             ) => Some((stack_slot, address.offset)),
             _ => None,
         }
+    }
+
+    /// How far `address` lies into a slot, if it is the sum of that slot's address and other terms.
+    pub(crate) fn index_into_slot(&mut self, address: Linear) -> Option<Linear> {
+        let is_slot =
+            |&(part, scale): &(Linear, i64)| scale == 1 && self.slot_offset(part).is_some();
+        let (slot, _) = self.numbering.parts(address.base).find(is_slot)?;
+        (self.numbering).add_scaled(address, slot, -1, self.pointer_type)
     }
 
     /// The declared object in which `size` bytes at `address` lie, at a constant offset. That is

@@ -20,8 +20,7 @@ use crate::ir::{self, Effect, Effects, MemoryCall};
 use crate::promises::ParamPromise;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
-    Block, DebugTag, Function, GlobalValue, Inst, InstructionData, Opcode, StackSlot, Value,
-    ValueDef,
+    Block, Function, GlobalValue, Inst, InstructionData, Opcode, StackSlot, Value, ValueDef,
 };
 
 /// Each round settles another level of loops. Past this many, block parameters are given up on.
@@ -147,6 +146,10 @@ impl Provenance {
     pub(super) fn reset(&mut self) {
         (self.active, self.traced) = (false, (0, 0));
         self.escapes.reset();
+    }
+
+    pub(super) fn forget(&mut self) {
+        self.traced = (0, 0);
     }
 
     /// Traces the whole function.
@@ -478,26 +481,14 @@ impl Provenance {
                     return self.origin(func, call.destination);
                 }
             }
-            effect => {
+            _ => {
                 ir::for_each_operand(func, inst, |operand| escape(self, operand));
-                if matches!(effect, Effect::Call(_) | Effect::Barrier | Effect::Exit) {
-                    self.publish_named_slots(func, inst);
+                for slot in ir::named_slots(func, inst) {
+                    self.escapes.publish(slot);
                 }
             }
         }
         Origin::UNKNOWN
-    }
-
-    /// A collector or a debugger knows where these slots are without being told.
-    fn publish_named_slots(&mut self, func: &Function, inst: Inst) {
-        for entry in func.dfg.user_stack_map_entries(inst).unwrap_or_default() {
-            self.escapes.publish(entry.slot);
-        }
-        for tag in func.debug_tags.get(inst) {
-            if let DebugTag::StackSlot(slot) = *tag {
-                self.escapes.publish(slot);
-            }
-        }
     }
 }
 
@@ -513,5 +504,5 @@ fn incoming(input: Input, param: Value) -> impl Iterator<Item = Option<Value>> {
     let ValueDef::Param(block, position) = input.func.dfg.value_def(param) else {
         unreachable!("{param} is a parameter")
     };
-    (input.graph.preds(block)).map(move |edge| edge.arg(input.func, position))
+    (input.graph.preds(block)).map(move |edge| input.graph.arg(input.func, edge, position))
 }

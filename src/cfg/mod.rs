@@ -1,5 +1,6 @@
 //! Control flow: edges and reachability kept up to date, and snapshots of dominators and loops.
 
+mod cycles;
 mod forest;
 mod graph;
 mod ladder;
@@ -7,6 +8,7 @@ mod phi;
 mod phi_web;
 mod structure;
 
+pub(crate) use cycles::Cycles;
 pub(crate) use graph::Change;
 pub use graph::{Edge, Graph};
 pub(crate) use ladder::Ladder;

@@ -14,5 +14,6 @@ pub(crate) use frequency::{Frequencies, TYPICAL_ITERATIONS, branch_shares};
 pub(crate) use gain::Gain;
 pub(crate) use pressure::Pressure;
 pub(crate) use target::{
-    CALL, MISPREDICTION, RegisterClass, SLOTS_PER_CYCLE, STORE_TO_LOAD, latency, registers, slots,
+    CALL, MISPREDICTION, RegisterClass, SLOTS_PER_CYCLE, STORE_TO_LOAD, has_vector_moves, latency,
+    registers, slots,
 };

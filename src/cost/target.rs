@@ -89,3 +89,8 @@ pub(crate) fn registers(cx: &Context, class: RegisterClass, across_calls: bool) 
         (RegisterClass::Float, false, true) => 8,
     }
 }
+
+/// Whether sixteen bytes at any alignment move through a register in one instruction.
+pub(crate) fn has_vector_moves(cx: &Context) -> bool {
+    matches!(cx.isa().name(), "x64" | "aarch64")
+}

@@ -4,7 +4,7 @@
 
 use crate::ir::{self, Access, Widening};
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::types::{F32, F64, I8, I64, I64X2, I128};
+use cranelift_codegen::ir::types::{F32, F64, I64, I64X2, I128};
 use cranelift_codegen::ir::{Endianness, InstBuilder, MemFlagsData, Type, Value};
 
 /// The integer `bits` of type `ty`.
@@ -33,20 +33,6 @@ pub(crate) fn zero(at: &mut FuncCursor, ty: Type) -> Value {
             at.ins().splat(ty, lane)
         }
     }
-}
-
-/// The word of type `ty` that has the low byte of `byte` in each of its bytes.
-pub(crate) fn repeat_byte(at: &mut FuncCursor, byte: Value, ty: Type) -> Value {
-    const ONES: i64 = 0x0101_0101_0101_0101;
-    if let Some(byte) = ir::constant(at.func, byte) {
-        return integer(at, ty, (byte & 0xff).wrapping_mul(ONES));
-    }
-    let byte = from_bits(at, byte, 0, I8);
-    if ty == I8 {
-        return byte;
-    }
-    let (byte, ones) = (at.ins().uextend(ty, byte), integer(at, ty, ONES));
-    at.ins().imul(byte, ones)
 }
 
 /// `value` as an integer of the same size.
@@ -107,7 +93,8 @@ pub(crate) fn overlay(at: &mut FuncCursor, whole: Value, store: &Access, offset:
     at.ins().bor(rest, part)
 }
 
-fn reinterpret(at: &mut FuncCursor, value: Value, ty: Type) -> Value {
+/// `value` as the type `ty`, which has the same size.
+pub(super) fn reinterpret(at: &mut FuncCursor, value: Value, ty: Type) -> Value {
     if at.func.dfg.value_type(value) == ty {
         return value;
     }

@@ -20,6 +20,7 @@
 
 mod arithmetic;
 mod blocks;
+mod bytes;
 mod convert;
 mod copy;
 mod dead_code;
@@ -29,8 +30,9 @@ mod params;
 mod variable;
 
 pub(crate) use arithmetic::{add_constant, extend, wrap};
+pub(crate) use bytes::{Slice, assemble, plain_type, remove_memory_call, repeat_byte};
 pub(crate) use convert::{
-    can_extract, from_bits, has_zero, integer, narrow, overlay, repeat_byte, to_bits, widen, zero,
+    can_extract, from_bits, has_zero, integer, narrow, overlay, to_bits, widen, zero,
 };
 pub use copy::BlockCopy;
 pub use variable::Variable;

@@ -26,8 +26,8 @@ pub(crate) use value_set::ValueSet;
 use core::fmt;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{
-    Block, BlockCall, ExternalName, Function, GlobalValueData, Inst, InstructionData, MemFlags,
-    Opcode, Type, Value, ValueDef,
+    Block, BlockCall, DebugTag, ExternalName, Function, GlobalValueData, Inst, InstructionData,
+    MemFlags, Opcode, StackSlot, Type, Value, ValueDef,
 };
 use smallvec::SmallVec;
 
@@ -176,6 +176,27 @@ pub fn scalar_bitcast(func: &Function, inst: Inst) -> Option<Value> {
     };
     let types = [arg, func.dfg.first_result(inst)].map(|value| func.dfg.value_type(value));
     (!types.iter().any(|ty| ty.is_vector())).then(|| func.dfg.resolve_aliases(arg))
+}
+
+/// The slots that the stack map or the debug tags of `inst` name. A collector or a debugger finds
+/// them without being given their addresses.
+#[inline]
+pub(crate) fn named_slots(func: &Function, inst: Inst) -> SmallVec<[StackSlot; 4]> {
+    let (opcode, mut slots) = (opcode(func, inst), SmallVec::new());
+    if opcode.is_call() || opcode == Opcode::SequencePoint {
+        let entries = func.dfg.user_stack_map_entries(inst).unwrap_or_default();
+        slots.extend(entries.iter().map(|entry| entry.slot));
+        slots.extend(
+            func.debug_tags
+                .get(inst)
+                .iter()
+                .filter_map(|tag| match *tag {
+                    DebugTag::StackSlot(slot) => Some(slot),
+                    _ => None,
+                }),
+        );
+    }
+    slots
 }
 
 /// Whether `inst` is a guard against speculative execution.

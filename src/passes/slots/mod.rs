@@ -1,162 +1,277 @@
-//! Keeps private stack slots in registers.
+//! Scalar replacement of aggregates (SROA): keeps the fields of stack slots in registers.
 //!
 //! ```text
 //! store.f64 v1, ss0+8
-//! v2 = load.i64 ss0+8               =>      v2 = bitcast.i64 v1
+//! call %Memcpy(ss1, ss0, 16)
+//! v2 = load.f64 ss1+8               =>      v2 -> v1
 //! ```
 //!
-//! A slot qualifies if its address never escapes and is only used at constant offsets: by loads,
-//! by stores, and by `memcpy`, `memmove` and `memset` of constant size. It is cut at the ends of
-//! every access into *pieces*, each of which becomes a variable; an access that spans several is
-//! taken apart or put together with shifts. Bytes that were never written read as zero.
+//! Until its address escapes, nothing outside the function can see a slot, so no rule about traps
+//! or threads applies. Its bytes are cut into *pieces*, each of which becomes an SSA variable. An
+//! access that spans several, or a part of one, is taken apart or put together with shifts. Bytes
+//! that were never written read as zero.
 //!
-//! Nothing outside the function can see such a slot, so no rule about traps or threads applies. A
-//! promoted slot keeps its number but shrinks to nothing. Promoting one slot can free another
-//! whose address it held, so the pass repeats.
+//! Some sites need the bytes in memory: an access at a variable offset, a callee that borrows the
+//! address, and the point where it escapes. A piece that is used more often than such *opaque*
+//! sites run is promoted all the same. It is stored ahead of each, and loaded again afterwards.
+//!
+//! | Step | Finds |
+//! |---|---|
+//! | `survey` | The sites, in one sweep |
+//! | `pieces` | Where to cut |
+//! | `profit` | Which pieces stay in memory |
+//! | `reaching` | The joins, and the definition that each position sees |
+//! | `values`, `simplify` | What each needed read yields, through copies and joins |
+//! | `rewrite` | The only edits, once their size is known |
+//!
+//! All slots are handled together, in a number of steps that follows the size of the function. A
+//! slot that nothing uses any more keeps its number but shrinks to nothing. Promoting one slot can
+//! free another whose address it held, and then the pass repeats.
 
-mod copies;
+mod addresses;
 mod pieces;
-mod repack;
+mod profit;
+mod reaching;
+mod rewrite;
+mod simplify;
 mod survey;
+mod values;
 
+use crate::cfg::{Cycles, Structure};
 use crate::context::Context;
-use crate::edit::{self, Variable};
-use crate::ir;
+use crate::cost::{self, Frequencies};
 use crate::remark::{Reason, Transform};
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, InstructionData, StackSlot, Value};
-use pieces::Piece;
-use survey::{SlotAccess, Survey};
+use crate::{budget, edit, ir};
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Endianness, InstructionData};
+use pieces::Pieces;
+use profit::Profit;
+use reaching::{Flow, Reaching};
+use survey::{Kind, Survey};
+use values::{Input, Node, Values};
 
 /// How long a chain of slots that hold each other's addresses is followed.
 const MAX_ROUNDS: usize = 6;
 
-/// How many blocks SSA construction may visit for each instruction of the function.
-const VISITS_PER_INST: usize = 64;
+/// How often a plan is made again with fewer pieces.
+const MAX_PLANS: usize = 4;
 
-/// How many times the remaining visits one slot may take at worst.
-const OVERDRAFT: usize = 2;
-
-/// A block has room for 65,535 parameters, and each piece may take one.
-const MAX_PIECES: usize = 30_000;
+/// The steps that placing the joins may take, for each instruction and to begin with.
+const STEPS_PER_INST: usize = 24;
+const INITIAL_STEPS: usize = 20_000;
 
 pub(crate) fn run(cx: &mut Context) {
-    let mut visits_left = VISITS_PER_INST * cx.func().dfg.num_insts();
-    let mut pieces_left = MAX_PIECES;
-    for _ in 0..MAX_ROUNDS {
-        if cx
-            .func()
-            .sized_stack_slots
-            .values()
-            .all(|slot| slot.size == 0)
-        {
-            return;
+    let slots = &cx.func().sized_stack_slots;
+    if slots.values().all(|slot| slot.size == 0) || cx.isa().endianness() != Endianness::Little {
+        return;
+    }
+    cx.delete_dead_blocks();
+    let edits = cx.edits;
+    for round in 0..MAX_ROUNDS {
+        if !promote(cx, round == 0) {
+            break;
         }
-        let mut survey = Survey::of(cx);
-        if survey.expand_memory_calls(cx) {
-            survey = Survey::of(cx);
-        }
-        let fields = copies::fields(cx.func(), &survey);
-        let mut promoted = EntitySet::new();
-        for (slot, usage) in survey.slots.iter().filter(|(_, usage)| usage.is_used()) {
-            let first = usage.accesses.first().map(|first| first.access.inst);
-            let sites = usage.accesses.iter().chain(fields[slot].values());
-            let pieces = usage
-                .verdict()
-                .and_then(|()| pieces::cut(&sites.copied().collect::<Vec<_>>()))
-                .and_then(|pieces| {
-                    // At worst each piece visits every block.
-                    let visits = pieces.len() * cx.func().dfg.num_blocks();
-                    let affordable =
-                        visits <= OVERDRAFT * visits_left && pieces.len() <= pieces_left;
-                    affordable.then_some(pieces).ok_or(Reason::Budget.into())
-                });
-            match pieces {
-                Err(refusal) => cx.decline(Transform::PromoteSlot, None, first, refusal),
-                Ok(pieces) if cx.attempt(Transform::PromoteSlot, None, first) => {
-                    pieces_left -= pieces.len();
-                    visits_left = visits_left.saturating_sub(promote(cx, &usage.accesses, &pieces));
-                    promoted.insert(slot);
-                }
-                Ok(_) => {}
-            }
-        }
-        if promoted.is_empty() {
-            return;
-        }
-        cx.remove_redundant_params();
-        repack::run(cx);
+    }
+    if cx.edits != edits {
         cx.remove_dead_code();
-        shrink(cx, promoted);
+        shrink(cx);
     }
 }
 
-/// Returns how many blocks were visited.
-fn promote(cx: &mut Context, accesses: &[SlotAccess], pieces: &[Piece]) -> usize {
-    let entry = cx
-        .func()
-        .layout
-        .entry_block()
-        .expect("the function has a body");
-    let mut variables: Vec<_> = pieces.iter().map(|piece| Variable::new(piece.ty)).collect();
-    let zeros: Vec<_> = cx.insert(ir::first_inst(cx.func(), entry), |at| {
-        pieces
-            .iter()
-            .map(|piece| edit::zero(at, piece.ty))
-            .collect()
-    });
-    let mut latest: Vec<(Block, Value)> = zeros.iter().map(|&zero| (entry, zero)).collect();
-    for (variable, &zero) in variables.iter_mut().zip(&zeros) {
-        variable.define(entry, zero);
+/// Returns whether another round may find more.
+fn promote(cx: &mut Context, is_first: bool) -> bool {
+    cx.trace_pointers();
+    let structure = cx.structure();
+    let (cycles, frequencies) = (
+        Cycles::of(cx.graph(), &structure),
+        Frequencies::of(cx, &structure),
+    );
+    let survey = Survey::of(cx, &structure, &cycles, &frequencies);
+    let mut pieces = Pieces::cut(cx.func(), &survey, cost::has_vector_moves(cx));
+    let mut profit = Profit::assess(cx, &survey, &mut pieces);
+    let mut planner = Planner {
+        structure: &structure,
+        cycles: &cycles,
+        frequencies: &frequencies,
+        survey: &survey,
+        pieces: &mut pieces,
+        profit: &mut profit,
+    };
+    let mut values = planner.plan(cx);
+    if !planner.ask_leave(cx) {
+        values = planner.values(cx);
     }
+    drop(structure);
 
-    let mut loads = Vec::new();
-    for site in accesses {
-        let (access, covered) = (&site.access, pieces::covered_by(pieces, site));
-        let block = ir::block_of(cx.func(), access.inst);
-        if access.is_store {
-            let parts = cx.insert(access.inst, |at| {
-                pieces::take_apart(at, site, &pieces[covered.clone()])
-            });
-            for (index, part) in covered.zip(parts) {
-                latest[index] = (block, part);
-                variables[index].define(block, part);
-            }
-            cx.remove_inst(access.inst);
-        } else {
-            loads.push((site, block, latest[covered].to_vec()));
+    let is_promoted = |site: &&survey::Site| pieces.any_promoted(site.written);
+    let frees_a_slot = survey
+        .sites
+        .iter()
+        .filter(is_promoted)
+        .any(|site| match site.kind {
+            Kind::Store { access, .. } => cx
+                .tables
+                .aliases
+                .origin(cx.func(), access.value)
+                .object
+                .slot()
+                .is_some(),
+            _ => false,
+        });
+    // An index may have been a constant in a slot.
+    let mut refusals = profit.refusals.values().flatten();
+    let may_fix_an_index = is_first && refusals.any(|it| it.reason == Reason::Indexed);
+    if let Some(values) = &values {
+        rewrite::apply(cx, &survey, &pieces, values);
+        // Pointers that were loaded now have objects, and a spill names its slot anew.
+        cx.forget_pointers();
+    }
+    for &(inst, bits) in &survey.constants {
+        if cx.attempt(Transform::RemoveCheck, None, Some(inst)) {
+            let ty = cx.func().dfg.value_type(cx.func().dfg.first_result(inst));
+            let value = cx.insert(inst, |at| edit::integer(at, ty, bits));
+            cx.replace_inst(inst, &[value]);
         }
     }
-    for (site, block, latest) in loads {
-        let covered = pieces::covered_by(pieces, site);
-        let parts: Vec<_> = (covered.clone().zip(latest))
-            .map(|(index, (home, part))| {
-                if home == block {
-                    part
-                } else {
-                    variables[index].at_start(cx, block)
-                }
-            })
-            .collect();
-        let value = cx.insert(site.access.inst, |at| {
-            pieces::put_together(at, site, &pieces[covered], &parts)
-        });
-        cx.replace_inst(site.access.inst, &[value]);
-    }
-    variables.iter().map(Variable::visited).sum()
+    values.is_some() && (frees_a_slot || may_fix_an_index)
 }
 
-/// Takes out of the frame those of `slots` whose address nothing uses any more.
-fn shrink(cx: &mut Context, mut slots: EntitySet<StackSlot>) {
-    let func = cx.func();
+struct Planner<'a> {
+    structure: &'a Structure,
+    cycles: &'a Cycles,
+    frequencies: &'a Frequencies,
+    survey: &'a Survey,
+    pieces: &'a mut Pieces,
+    profit: &'a mut Profit,
+}
+
+impl Planner<'_> {
+    /// The values for as many pieces as pay and fit the budget, unless that is none.
+    fn plan(&mut self, cx: &Context) -> Option<Values> {
+        for _ in 0..MAX_PLANS {
+            let values = self.values(cx)?;
+            let loops = (self.structure, self.frequencies);
+            if !(self.profit).relieve_loops(cx, loops, self.survey, self.pieces, &values)
+                && self.fit(cx, &values)
+            {
+                return Some(values);
+            }
+        }
+        (0..self.pieces.all.len())
+            .for_each(|piece| self.profit.keep(self.pieces, piece, Reason::Budget));
+        None
+    }
+
+    fn values(&mut self, cx: &Context) -> Option<Values> {
+        let is_any = |pieces: &Pieces| pieces.all.iter().any(|piece| piece.is_promoted);
+        if !is_any(self.pieces) {
+            return None;
+        }
+        let flow = Flow {
+            graph: cx.graph(),
+            structure: self.structure,
+            cycles: self.cycles,
+        };
+        let steps = INITIAL_STEPS + STEPS_PER_INST * cx.func().dfg.num_insts();
+        let reaching = Reaching::find(flow, self.survey, self.pieces, self.profit, steps);
+        is_any(self.pieces).then(|| {
+            Values::find(Input {
+                func: cx.func(),
+                graph: cx.graph(),
+                survey: self.survey,
+                pieces: self.pieces,
+                reaching: &reaching,
+                vectors: cost::has_vector_moves(cx),
+            })
+        })
+    }
+
+    /// Whether `values` fit the budget. If not, gives up the pieces that add most for their use.
+    fn fit(&mut self, cx: &Context, values: &Values) -> bool {
+        let removed = self.survey.sites.iter().filter(|site| {
+            !matches!(site.kind, Kind::Opaque(..))
+                && self.pieces.any_promoted(site.read.or(site.written))
+        });
+        let mut growth: usize = values.growth().map(|it| it.1).sum();
+        if growth < budget::MAX_BLOCK_PARAMS / 2 && cx.has_room(growth) {
+            return true;
+        }
+        let saved = removed.count();
+        let mut params = SecondaryMap::<_, usize>::new();
+        let mut fits = true;
+        for (piece, node) in values.live() {
+            if let Node::Phi { block, .. } = *node {
+                params[block] += 1;
+                if cx.func().dfg.num_block_params(block) + params[block]
+                    > budget::MAX_BLOCK_PARAMS / 2
+                {
+                    self.profit.keep(self.pieces, piece, Reason::Budget);
+                    fits = false;
+                }
+            }
+        }
+        if cx.has_room(growth.saturating_sub(saved)) {
+            return fits;
+        }
+        let mut sizes = vec![0; self.pieces.all.len()];
+        values
+            .growth()
+            .for_each(|(piece, size)| sizes[piece] += size);
+        let mut order: Vec<_> = (0..sizes.len()).filter(|&piece| sizes[piece] > 0).collect();
+        let merit = |piece: usize| self.profit.weight(piece) / sizes[piece] as f32;
+        order.sort_by(|&a, &b| merit(a).total_cmp(&merit(b)));
+        // Half the room is left for the copies that then go through memory, and for other passes.
+        for piece in order {
+            if cx.has_room(2 * growth) {
+                break;
+            }
+            growth -= sizes[piece];
+            self.profit.keep(self.pieces, piece, Reason::Budget);
+        }
+        false
+    }
+
+    /// Records the fate of each slot, and returns whether all that was planned may be done.
+    fn ask_leave(&mut self, cx: &mut Context) -> bool {
+        let mut granted = true;
+        for (slot, usage) in self
+            .survey
+            .slots
+            .iter()
+            .filter(|(_, usage)| usage.first.is_some())
+        {
+            let own = self.pieces.of_slot(slot);
+            let pieces = &mut self.pieces.all[own];
+            if !pieces.iter().any(|piece| piece.is_promoted) {
+                let refusal = self.profit.refusals[slot].unwrap_or(Reason::Escapes.into());
+                cx.decline(Transform::PromoteSlot, None, usage.first, refusal);
+            } else if !cx.attempt(Transform::PromoteSlot, None, usage.first) {
+                pieces
+                    .iter_mut()
+                    .for_each(|piece| piece.is_promoted = false);
+                granted = false;
+            }
+        }
+        granted
+    }
+}
+
+/// Takes out of the frame each slot whose address nothing uses, and that nothing else names.
+fn shrink(cx: &mut Context) {
+    let (func, mut used) = (cx.func(), EntitySet::new());
     for inst in func
         .layout
         .blocks()
         .flat_map(|block| func.layout.block_insts(block))
     {
-        if let InstructionData::StackAddr { stack_slot, .. } = func.dfg.insts[inst] {
-            slots.remove(stack_slot);
+        match func.dfg.insts[inst] {
+            InstructionData::StackAddr { stack_slot, .. } => drop(used.insert(stack_slot)),
+            _ => used.extend(ir::named_slots(func, inst)),
         }
     }
-    slots.iter().for_each(|slot| cx.empty_slot(slot));
+    let slots = func.sized_stack_slots.iter();
+    let unused = slots.filter(|(slot, data)| data.key.is_none() && !used.contains(*slot));
+    for slot in unused.map(|entry| entry.0).collect::<Vec<_>>() {
+        cx.empty_slot(slot);
+    }
 }

@@ -1,244 +1,438 @@
-//! Finds how each slot is used, and turns copies and fills of slots into loads and stores.
+//! Finds each place where the bytes of a slot are read or written while it is still private.
 
-use crate::alias::Object;
+use crate::alias::{Exposure, Location, Object, Offset};
+use crate::cfg::{Cycles, Edge, Structure};
 use crate::context::Context;
+use crate::cost::Frequencies;
 use crate::edit;
 use crate::ir::{self, Access, Effect, Effects, MemoryCall};
-use crate::remark::{Reason, Refusal};
+use crate::ranges::Ranges;
+use crate::remark::Reason;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Inst, InstBuilder, MemFlagsData, StackSlot, Type, Value};
-use std::collections::BTreeSet;
+use cranelift_codegen::ir::{AliasRegion, Block, Inst, StackSlot, Value};
 
-/// The largest `memcpy` or `memset` that is expanded.
+/// The largest `memcpy` or `memset` that is taken apart.
 const MAX_CALL_SIZE: u32 = 256;
 
-/// How many copies in a row the cuts of one slot are passed along.
-const MAX_CUT_ROUNDS: usize = 4;
+/// How many pairs of a slot and a point where some slot escapes are tried, for each instruction.
+const ESCAPE_TESTS_PER_INST: usize = 32;
 
-/// A load or store at a constant offset into a slot.
-#[derive(Clone, Copy)]
-pub(super) struct SlotAccess {
-    pub access: Access,
+/// Bytes of one slot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Span {
+    pub slot: StackSlot,
     pub start: u32,
+    pub end: u32,
 }
 
-impl SlotAccess {
-    pub(super) fn end(&self) -> u32 {
-        self.start + self.access.size()
+impl Span {
+    /// The bytes from `start` to `end`, if they are among these.
+    fn part(self, start: i128, end: i128) -> Option<Self> {
+        let (start, end) = (u32::try_from(start).ok()?, u32::try_from(end).ok()?);
+        (self.start <= start && start <= end && end <= self.end).then_some(Self {
+            start,
+            end,
+            ..self
+        })
     }
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// Unless it `is_used`, its value is only stored to slots.
+    Load { access: Access, is_used: bool },
+    /// If it copies the value of a load site, that site is its `source`.
+    Store { access: Access, source: Option<u32> },
+    /// A `memcpy`, `memmove` or `memset` of this many bytes.
+    Call(MemoryCall, u32),
+    /// Something that needs the bytes in memory: on this edge, or else at the site's instruction.
+    Opaque(Reason, Option<Edge>),
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Site {
+    pub inst: Inst,
+    pub block: Block,
+    pub position: u32,
+    /// How often it runs.
+    pub weight: f32,
+    pub read: Option<Span>,
+    pub written: Option<Span>,
+    pub kind: Kind,
+}
+
+/// Positions count along a preorder of the dominator tree.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    pub start: u32,
+    pub end: u32,
+    /// The end of the last block that this one dominates.
+    pub dominated: u32,
+}
+
+#[derive(Clone, Copy, Default)]
 pub(super) struct Usage {
-    /// In reverse postorder.
-    pub accesses: Vec<SlotAccess>,
-    obstacle: Option<Refusal>,
-    /// A copy or fill that has yet to be expanded.
-    call: Option<Inst>,
+    /// Its first load or store, which remarks name.
+    pub first: Option<Inst>,
+    /// The region of its first site, and whether some other site has another.
+    pub region: Option<Option<AliasRegion>>,
+    pub mixes_regions: bool,
+    /// Why none of it can be promoted.
+    pub obstacle: Option<Reason>,
+    is_read: bool,
 }
 
-impl Usage {
-    pub(super) fn is_used(&self) -> bool {
-        !self.accesses.is_empty()
-    }
-
-    pub(super) fn verdict(&self) -> Result<(), Refusal> {
-        let call = self.call.map(|call| Reason::Indexed.because_of(call));
-        self.obstacle.or(call).map_or(Ok(()), Err)
-    }
-}
-
-/// A slot, and an offset into it.
-type Place = (StackSlot, u32);
-
-struct Call {
-    inst: Inst,
-    call: MemoryCall,
-    size: u32,
-    /// The destination and the source, where they lie in slots.
-    places: [Option<Place>; 2],
+/// A point past which more slots have escaped.
+struct Escape {
+    site: Site,
+    before: Exposure,
+    after: Exposure,
 }
 
 #[derive(Default)]
 pub(super) struct Survey {
+    /// In the order of their positions, but for the escapes, which come last.
+    pub sites: Vec<Site>,
     pub slots: SecondaryMap<StackSlot, Usage>,
-    calls: Vec<Call>,
+    pub extents: SecondaryMap<Block, Extent>,
+    /// Stores to other memory of what a load site yields.
+    pub copies_out: Vec<Inst>,
+    /// The block of each call that will stay one.
+    pub calls: Vec<Block>,
+    /// Comparisons and differences of addresses in slots, with their constant results.
+    pub constants: Vec<(Inst, i64)>,
+    escapes: Vec<Escape>,
+    /// One more than the site that loads each value.
+    loaded_by: SecondaryMap<Value, u32>,
+}
+
+/// How an address relates to the slots.
+#[derive(Clone, Copy)]
+enum Target {
+    /// It is in none that is private here.
+    Elsewhere,
+    Exactly(Span),
+    Within(Span),
 }
 
 impl Survey {
-    pub(super) fn of(cx: &mut Context) -> Self {
-        cx.trace_pointers();
-        let mut survey = Self::default();
-        if !cx.aliases().tracks_objects() {
-            return survey;
-        }
-        let order = cx.graph().rpo();
-        let insts =
-            ir::insts_of(cx.func(), &order).filter(|&inst| !Effects::is_pure(cx.func(), inst));
-        for inst in insts.collect::<Vec<_>>() {
-            survey.visit(cx, inst);
-        }
-        for (slot, usage) in survey.slots.iter_mut() {
-            if !cx.aliases().is_private(Object::Slot(slot)) {
-                usage.obstacle = Some(Reason::Escapes.into());
-            }
-        }
-        survey
-    }
-
-    fn visit(&mut self, cx: &mut Context, inst: Inst) {
-        match cx.effect(inst) {
-            Effect::Load(access) | Effect::Store(access) => {
-                if let Some((slot, start)) =
-                    self.place(cx, inst, access.pointer, access.offset, access.size())
-                {
-                    let usage = &mut self.slots[slot];
-                    usage.accesses.push(SlotAccess { access, start });
-                    if !cx.can_replace(&access) {
-                        usage.obstacle.get_or_insert(Reason::Shape.because_of(inst));
-                    }
+    /// Pointers must have been traced since the last edit.
+    pub(super) fn of(
+        cx: &mut Context,
+        structure: &Structure,
+        cycles: &Cycles,
+        frequencies: &Frequencies,
+    ) -> Self {
+        let mut this = Self::default();
+        this.loaded_by.resize(cx.func().dfg.num_values());
+        let (order, mut position) = (structure.dominator_preorder(), 0);
+        for &block in &order {
+            let (weight, [mut exposure, _]) =
+                (frequencies.block(block), cx.aliases().exposures(block));
+            this.extents[block].start = position;
+            let mut next = cx.func().layout.first_inst(block);
+            while let Some(inst) = next {
+                (next, position) = (cx.func().layout.next_inst(inst), position + 1);
+                if Effects::is_pure(cx.func(), inst) {
+                    this.visit_pure(cx, inst);
+                    continue;
+                }
+                let site = Site {
+                    inst,
+                    block,
+                    position,
+                    weight,
+                    read: None,
+                    written: None,
+                    kind: Kind::Opaque(Reason::Escapes, None),
+                };
+                let after = cx.tables.aliases.exposure(inst);
+                this.note_escape(site, core::mem::replace(&mut exposure, after), after);
+                this.visit(cx, site, cycles);
+                for (edge, to) in cx.graph().edges(block).filter(|_| next.is_none()) {
+                    let site = Site {
+                        weight: weight.min(frequencies.block(to)),
+                        kind: Kind::Opaque(Reason::Escapes, Some(edge)),
+                        ..site
+                    };
+                    this.note_escape(site, exposure, cx.tables.aliases.exposures(to)[0]);
                 }
             }
-            Effect::Call(_) => match MemoryCall::of(cx.func(), inst) {
-                Some(
-                    call @ MemoryCall {
-                        size: Some(size @ ..=MAX_CALL_SIZE),
-                        ..
-                    },
-                ) => {
-                    let places = [call.destination, call.source]
-                        .map(|pointer| self.place(cx, inst, pointer, 0, size));
-                    places
-                        .iter()
-                        .flatten()
-                        .for_each(|&(slot, _)| self.slots[slot].call = Some(inst));
-                    self.calls.push(Call {
-                        inst,
-                        call,
-                        size,
-                        places,
-                    });
-                }
-                _ => {
-                    for arg in ir::arguments(cx.func(), inst) {
-                        if let Object::Slot(slot) = cx.tables.aliases.object(cx.func(), arg) {
-                            self.slots[slot]
-                                .obstacle
-                                .get_or_insert(Reason::Escapes.because_of(inst));
-                        }
-                    }
-                }
-            },
-            _ => {}
+            (this.extents[block].end, this.extents[block].dominated) = (position, position);
+            position += 1;
+        }
+        for &block in order.iter().rev() {
+            if let Some(idom) = structure.dominators.idom(block) {
+                let below = this.extents[block].dominated;
+                this.extents[idom].dominated = this.extents[idom].dominated.max(below);
+            }
+        }
+        this.bound_indices(cx);
+        this.add_escapes(cx);
+        this
+    }
+
+    /// Narrows each load or store at a variable offset to the bytes that its index can reach.
+    fn bound_indices(&mut self, cx: &mut Context) {
+        let (mut ranges, ty) = (Ranges::default(), cx.isa().pointer_type());
+        for site in &mut self.sites {
+            let (Kind::Opaque(Reason::Indexed, _), Some(all)) = (site.kind, site.read) else {
+                continue;
+            };
+            let Some(access) = cx
+                .access(site.inst)
+                .filter(|_| self.slots[all.slot].is_read)
+            else {
+                continue;
+            };
+            let address = cx.address(&access);
+            let Some(index) = cx.tables.aliases.index_into_slot(address) else {
+                continue;
+            };
+            let range = ranges.range(cx, site.inst, index, ty, true);
+            if let Some(span) = all.part(range.min, range.max + i128::from(access.size())) {
+                (site.read, site.written) = (Some(span), site.written.and(Some(span)));
+            }
         }
     }
 
-    /// Where `size` bytes at `pointer + offset` lie, if that is a fixed part of a slot.
-    fn place(
+    fn note_escape(&mut self, site: Site, before: Exposure, after: Exposure) {
+        if before != after {
+            self.escapes.push(Escape {
+                site,
+                before,
+                after,
+            });
+        }
+    }
+
+    /// Adds a site wherever a slot that is read before it escapes does so.
+    fn add_escapes(&mut self, cx: &Context) {
+        let mut tests_left = ESCAPE_TESTS_PER_INST * cx.func().dfg.num_insts();
+        let aliases = &cx.tables.aliases;
+        for (slot, usage) in self.slots.iter_mut() {
+            if aliases.is_isolated(Object::Slot(slot)) {
+                continue;
+            } else if !usage.is_read {
+                usage.obstacle = Some(Reason::Escapes);
+                continue;
+            } else if tests_left < self.escapes.len() {
+                usage.obstacle = Some(Reason::Budget);
+                continue;
+            }
+            tests_left -= self.escapes.len();
+            let own = (self.escapes.iter()).filter(|it| {
+                !aliases.is_exposed(slot, it.before) && aliases.is_exposed(slot, it.after)
+            });
+            self.sites.extend(own.map(|escape| Site {
+                read: Some(whole(cx, slot)),
+                ..escape.site
+            }));
+        }
+    }
+
+    #[inline]
+    fn note_use(&mut self, value: Value) {
+        if let Some(site) = self.loaded_by[value].checked_sub(1)
+            && let Kind::Load { is_used, .. } = &mut self.sites[site as usize].kind
+        {
+            *is_used = true;
+        }
+    }
+
+    #[inline]
+    fn visit_pure(&mut self, cx: &Context, inst: Inst) {
+        ir::for_each_operand(cx.func(), inst, |value| self.note_use(value));
+        let result = super::addresses::evaluate(cx, inst);
+        self.constants.extend(result.map(|bits| (inst, bits)));
+    }
+
+    fn visit(&mut self, cx: &mut Context, site: Site, cycles: &Cycles) {
+        let effect = cx.effect(site.inst);
+        if let Effect::Load(access) | Effect::Store(access) = effect {
+            return self.visit_access(cx, site, access);
+        }
+        let is_call = matches!(effect, Effect::Call(_));
+        ir::for_each_operand(cx.func(), site.inst, |value| self.note_use(value));
+        match MemoryCall::of(cx.func(), site.inst) {
+            Some(call) => self.visit_memory_call(cx, site, call, cycles),
+            None if is_call => self.visit_call(cx, site),
+            None => {}
+        }
+    }
+
+    fn visit_access(&mut self, cx: &mut Context, site: Site, access: Access) {
+        self.note_use(access.pointer);
+        if let Object::Slot(slot) = cx.tables.aliases.origin(cx.func(), access.pointer).object {
+            self.slots[slot].first.get_or_insert(access.inst);
+        }
+        let source = self.loaded_by[access.value].checked_sub(1);
+        let fits = access.is_transparent(cx.isa().endianness())
+            && edit::has_zero(access.ty)
+            && edit::has_zero(cx.func().dfg.value_type(access.value));
+        let target = target(
+            cx,
+            site.inst,
+            access.pointer,
+            access.offset,
+            Some(access.size()),
+        );
+        let (kind, span) = match target {
+            Target::Exactly(span) if fits && access.is_store => {
+                let is_copy = |&load: &u32| match self.sites[load as usize].kind {
+                    Kind::Load { access: load, .. } => load.size() >= access.size(),
+                    _ => unreachable!("only loads define values"),
+                };
+                let source = source.filter(is_copy);
+                (Kind::Store { access, source }, Some(span))
+            }
+            Target::Exactly(span) if fits => {
+                self.loaded_by[access.value] = self.sites.len() as u32 + 1;
+                let is_used = false;
+                (Kind::Load { access, is_used }, Some(span))
+            }
+            Target::Exactly(span) => (Kind::Opaque(Reason::Shape, None), Some(span)),
+            Target::Within(span) => (Kind::Opaque(Reason::Indexed, None), Some(span)),
+            Target::Elsewhere => (site.kind, None),
+        };
+        if access.is_store
+            && !matches!(
+                kind,
+                Kind::Store {
+                    source: Some(_),
+                    ..
+                }
+            )
+        {
+            self.note_use(access.value);
+            if source.is_some() && span.is_none() && fits {
+                self.copies_out.push(access.inst);
+            }
+        }
+        let site = Site {
+            read: span.filter(|_| !matches!(kind, Kind::Store { .. })),
+            written: span.filter(|_| access.is_store),
+            kind,
+            ..site
+        };
+        self.add(site, access.region());
+    }
+
+    fn visit_memory_call(
         &mut self,
         cx: &mut Context,
-        inst: Inst,
-        pointer: Value,
-        offset: i32,
-        size: u32,
-    ) -> Option<Place> {
-        let Object::Slot(slot) = cx.tables.aliases.object(cx.func(), pointer) else {
-            return None;
+        site: Site,
+        call: MemoryCall,
+        cycles: &Cycles,
+    ) {
+        let to = target(cx, site.inst, call.destination, 0, call.size);
+        let from = match call.fills {
+            true => Target::Elsewhere,
+            false => target(cx, site.inst, call.source, 0, call.size),
         };
-        let address = cx
-            .number(pointer)
-            .plus(offset.into(), cx.isa().pointer_type());
-        let start = cx
-            .aliases()
-            .slot_offset(address)
-            .and_then(|(_, start)| u32::try_from(start).ok());
-        let start = start.filter(|start| {
-            start
-                .checked_add(size)
-                .is_some_and(|end| end <= cx.func().sized_stack_slots[slot].size)
-        });
-        if start.is_none() {
-            self.slots[slot]
-                .obstacle
-                .get_or_insert(Reason::Indexed.because_of(inst));
-        }
-        Some((slot, start?))
-    }
-
-    /// Expands each copy and fill that alone keeps a slot in memory. Returns whether there was one.
-    pub(super) fn expand_memory_calls(&mut self, cx: &mut Context) -> bool {
-        let slots = &self.slots;
-        let is_free = |place: Option<Place>| place.is_some_and(|it| slots[it.0].obstacle.is_none());
+        let is_indexed = [to, from].iter().any(|it| matches!(it, Target::Within(_)));
         // Once polls have been found, a new load of shared memory might be one that has no mark.
-        self.calls.retain(
-            |&Call {
-                 call,
-                 places: [destination, source],
-                 ..
-             }| {
-                is_free(source) || is_free(destination) && (call.fills || !cx.valid.polls)
-            },
-        );
-        if self.calls.is_empty() {
-            return false;
-        }
-        // Copy field by field, so that no field is packed into a word only to be unpacked again.
-        let mut cuts = SecondaryMap::<StackSlot, BTreeSet<u32>>::new();
-        for (slot, usage) in slots.iter() {
-            cuts[slot].extend(
-                usage
-                    .accesses
-                    .iter()
-                    .flat_map(|site| [site.start, site.end()]),
-            );
-        }
-        for call in (0..MAX_CUT_ROUNDS).flat_map(|_| &self.calls) {
-            let within = call.cuts(&cuts);
-            for &(slot, start) in call.places.iter().flatten() {
-                cuts[slot].extend(within.iter().map(|cut| start + cut));
+        let may_poll = !call.fills
+            && matches!(from, Target::Elsewhere)
+            && cx.valid.polls
+            && cycles.may_repeat(site.block);
+        let [to, from] = [to, from].map(|target| match target {
+            Target::Elsewhere => None,
+            Target::Exactly(span) | Target::Within(span) => Some(span),
+        });
+        match call.size {
+            Some(size @ 1..=MAX_CALL_SIZE) if !is_indexed && !may_poll => {
+                let site = Site {
+                    read: from,
+                    written: to,
+                    kind: Kind::Call(call, size),
+                    ..site
+                };
+                self.add(site, None);
+            }
+            _ => {
+                self.calls.push(site.block);
+                let kind = Kind::Opaque(Reason::Indexed, None);
+                for (read, written) in [(from, None), (to, to)] {
+                    let site = Site {
+                        read,
+                        written,
+                        kind,
+                        ..site
+                    };
+                    self.add(site, None);
+                }
             }
         }
-        self.calls
-            .iter()
-            .for_each(|call| call.expand(cx, &call.cuts(&cuts)));
-        true
+    }
+
+    fn visit_call(&mut self, cx: &mut Context, site: Site) {
+        self.calls.push(site.block);
+        for arg in ir::arguments(cx.func(), site.inst) {
+            let object = cx.tables.aliases.origin(cx.func(), arg).object;
+            let Some(slot) = object.slot() else { continue };
+            if !cx.tables.aliases.is_private_at(object, site.inst) {
+                continue;
+            }
+            let (bytes, span) = (Location::anywhere_in(object), whole(cx, slot));
+            let writes = cx.may_write(site.inst, &bytes);
+            if writes || cx.may_read(site.inst, &bytes) {
+                self.sites.push(Site {
+                    read: Some(span),
+                    written: writes.then_some(span),
+                    ..site
+                });
+            }
+        }
+    }
+
+    fn add(&mut self, site: Site, region: Option<AliasRegion>) {
+        for span in site.read.iter().chain(&site.written) {
+            let usage = &mut self.slots[span.slot];
+            usage.first.get_or_insert(site.inst);
+            usage.mixes_regions |= *usage.region.get_or_insert(region) != region;
+        }
+        if let (Some(span), Kind::Load { .. } | Kind::Call(..)) = (site.read, site.kind) {
+            self.slots[span.slot].is_read = true;
+        }
+        if site.read.is_some() || site.written.is_some() {
+            self.sites.push(site);
+        }
     }
 }
 
-impl Call {
-    /// The offsets at which either side is cut, with both ends.
-    fn cuts(&self, cuts: &SecondaryMap<StackSlot, BTreeSet<u32>>) -> BTreeSet<u32> {
-        let sides = self.places.iter().flatten();
-        let inner = sides.flat_map(|&(slot, start)| {
-            cuts[slot]
-                .range(start..start + self.size)
-                .map(move |cut| cut - start)
-        });
-        inner.chain([0, self.size]).collect()
+fn whole(cx: &Context, slot: StackSlot) -> Span {
+    Span {
+        slot,
+        start: 0,
+        end: cx.func().sized_stack_slots[slot].size,
     }
+}
 
-    fn expand(&self, cx: &mut Context, cuts: &BTreeSet<u32>) {
-        let MemoryCall {
-            destination,
-            source,
-            fills,
-            ..
-        } = self.call;
-        let words: Vec<(u32, Type)> = super::pieces::words(cuts.iter().copied()).collect();
-        // A library routine has no trap code to keep: a bad pointer is undefined either way.
-        let flags = MemFlagsData::new().with_notrap();
-        cx.insert(self.inst, |at| {
-            // All loads come first, as `memmove` needs.
-            let read = |&(offset, ty): &(u32, Type)| match fills {
-                true => edit::repeat_byte(at, source, ty),
-                false => at.ins().load(ty, flags, source, offset as i32),
-            };
-            let values: Vec<_> = words.iter().map(read).collect();
-            for (&(offset, _), value) in words.iter().zip(values) {
-                at.ins().store(flags, value, destination, offset as i32);
-            }
-        });
-        let results = cx.func().dfg.inst_results(self.inst).len();
-        cx.replace_inst(self.inst, &[destination][..results]);
+/// Where the `size` bytes lie that `inst` touches at `pointer + offset`.
+fn target(cx: &mut Context, inst: Inst, pointer: Value, offset: i32, size: Option<u32>) -> Target {
+    let origin = cx.tables.aliases.origin(cx.func(), pointer);
+    let Object::Slot(slot) = origin.object else {
+        return Target::Elsewhere;
+    };
+    if !cx.tables.aliases.is_private_at(origin.object, inst) {
+        return Target::Elsewhere;
+    }
+    let known = match origin.offset {
+        Offset::Constant(known) => Some(known.into()),
+        _ => {
+            let number = cx.number(pointer);
+            cx.tables.aliases.slot_offset(number).map(|found| found.1)
+        }
+    };
+    let all = whole(cx, slot);
+    let Some(start) = known.map(|known| i128::from(known) + i128::from(offset)) else {
+        return Target::Within(all);
+    };
+    match size {
+        Some(size) => all
+            .part(start, start + i128::from(size))
+            .map_or(Target::Within(all), Target::Exactly),
+        None => Target::Within(all.part(start, all.end.into()).unwrap_or(all)),
     }
 }

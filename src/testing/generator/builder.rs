@@ -37,6 +37,8 @@ pub struct Builder<'a, 'bytes> {
     /// Pointers to cells, which change as the function runs.
     pub roamers: [Variable; 2],
     pub slots: Vec<StackSlot>,
+    /// Larger slots, which no place names.
+    pub aggregates: Vec<StackSlot>,
     /// A slot that holds a pointer and nothing else.
     pub holder: Option<StackSlot>,
     pub crowd: Vec<Member>,
@@ -73,6 +75,7 @@ pub fn build(style: &Style, dice: &mut Dice) -> Function {
         variables: [I64, I64, I32].map(|ty| (b.declare_var(ty), ty)),
         roamers: [I64; 2].map(|ty| b.declare_var(ty)),
         slots: Vec::new(),
+        aggregates: Vec::new(),
         holder: None,
         crowd: Vec::new(),
         places: Vec::new(),
@@ -136,6 +139,9 @@ impl Builder<'_, '_> {
             .collect();
         self.conditions = (0..2).map(|_| self.draw_condition()).collect();
 
+        if self.dice.chance(20) {
+            self.create_aggregates();
+        }
         if self.style.crowded {
             self.gather_crowd();
         }

@@ -5,6 +5,7 @@
 //! statement, so that many loops are free of calls and barriers. Its style decides what the
 //! flags claim, and its inputs stay within those claims while straining everything else.
 
+mod aggregates;
 mod builder;
 mod calls;
 mod conditions;
