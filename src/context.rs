@@ -7,10 +7,11 @@ use crate::alias::{AliasAnalysis, Location};
 use crate::budget::{self, Budget};
 use crate::cfg::{Edge, Graph, Holding, PhiWeb, Structure};
 use crate::ir::{self, Access, Effect, Linear, Numbering};
-use crate::lineage::{GuardTest, Requirement, Role, Roles};
+use crate::lineage::{Frame, GuardTest, Lineage, Requirement, Role, Roles, Site, Source};
 use crate::memssa::{self, MemorySsa, Query, State, Walker};
 use crate::promises::Promises;
 use crate::remark::{Reason, Refusal, Remark, Transform};
+use core::num::NonZeroU32;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{Block, Function, Inst, Type, Value};
@@ -22,6 +23,8 @@ use std::sync::Arc;
 pub(crate) struct InstMarks {
     /// The input instruction that this is a copy of.
     pub original: PackedOption<Inst>,
+    /// For inlined code, its position in [`Log::inlined_insts`].
+    pub inlined: Option<NonZeroU32>,
     /// Whether it must run as often as it did in the input.
     pub poll: bool,
     /// For a load that Cranelift could fold into its user in the input, that user.
@@ -33,6 +36,8 @@ pub(crate) struct InstMarks {
 pub(crate) struct BlockMarks {
     /// The input block that this is a copy of.
     pub original: PackedOption<Block>,
+    /// For inlined code, its position in [`Log::inlined_blocks`].
+    pub inlined: Option<NonZeroU32>,
     /// Whether the loop is the fallback for a faster one, and so not worth copying again.
     pub fallback: bool,
     /// What passes have made it for. Only reports read this.
@@ -84,6 +89,11 @@ pub(crate) struct Log {
     pub pass: &'static str,
     pub remarks: Option<Vec<Remark>>,
     pub guard_tests: Vec<GuardTest>,
+    pub frames: Vec<Frame>,
+    /// Where inlined code came from, counted from 1. Like the two above, these are kept only along
+    /// with remarks.
+    pub inlined_insts: Vec<Source<Inst>>,
+    pub inlined_blocks: Vec<Source<Block>>,
     pub transforms: usize,
     pub bisect_limit: Option<usize>,
 }
@@ -515,13 +525,51 @@ impl<'a> Context<'a> {
     /// Records that a guard of the loop at `header` tests `requirement`.
     pub fn note_guard(&mut self, header: Block, requirement: Requirement) {
         if self.log.remarks.is_some() {
-            let (blocks, insts) = (&self.tables.block_marks, &self.tables.inst_marks);
-            self.log.guard_tests.push(GuardTest {
-                pass: self.log.pass,
-                header: blocks[header].original.expand().unwrap_or(header),
-                requirement: requirement.map(|inst| insts[inst].original.expand().unwrap_or(inst)),
+            let pass = self.log.pass;
+            (self.log.guard_tests).push(GuardTest {
+                pass,
+                header,
+                requirement,
             });
         }
+    }
+
+    /// What `inst` is, or is a copy of.
+    pub(crate) fn source_of(&self, inst: Inst) -> Source<Inst> {
+        let marks = self.tables.inst_marks[inst];
+        match marks.inlined {
+            Some(position) => self.log.inlined_insts[position.get() as usize - 1],
+            None => Source::own(marks.original.expand().unwrap_or(inst)),
+        }
+    }
+
+    /// The same for `block`.
+    pub(crate) fn source_of_block(&self, block: Block) -> Source<Block> {
+        let marks = self.tables.block_marks[block];
+        match marks.inlined {
+            Some(position) => self.log.inlined_blocks[position.get() as usize - 1],
+            None => Source::own(marks.original.expand().unwrap_or(block)),
+        }
+    }
+
+    /// The history of the function so far, which is recorded only along with remarks.
+    pub(crate) fn lineage(&self) -> Lineage {
+        let Some(remarks) = &self.log.remarks else {
+            return Lineage::default();
+        };
+        let mut lineage = Lineage {
+            frames: self.log.frames.clone(),
+            guard_tests: self.log.guard_tests.clone(),
+            remarks: remarks.len(),
+            ..Lineage::default()
+        };
+        for inst in self.tables.inst_marks.keys() {
+            lineage.insts[inst] = Some(self.source_of(inst));
+        }
+        for (block, marks) in self.tables.block_marks.iter() {
+            lineage.blocks[block] = (Some(self.source_of_block(block)), marks.roles);
+        }
+        lineage
     }
 
     /// Records why `transform` was not applied.
@@ -558,6 +606,12 @@ impl<'a> Context<'a> {
             transform,
             header: header.map(|block| block_marks[block].original.expand().unwrap_or(block)),
             inst: inst.map(original),
+            site: Site {
+                header,
+                inst,
+                block: inst.and_then(|inst| self.func.layout.inst_block(inst)),
+                blocker: declined.and_then(|refusal| refusal.blocker),
+            },
             is_copy: match inst {
                 Some(inst) if !ir::opcode(self.func, inst).is_terminator() => {
                     original(inst) != inst

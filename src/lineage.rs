@@ -1,6 +1,88 @@
 //! Where the code of an optimised function came from, and what each copy of a loop is for.
 
+use crate::promises::Callee;
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst};
+
+/// The history of a function's blocks and instructions, including those that are gone again.
+#[derive(Clone, Debug, Default)]
+pub struct Lineage {
+    /// The inlined calls, at every depth. [`Source::frame`] indexes them.
+    pub frames: Vec<Frame>,
+    /// What the guards of its loops test.
+    pub guard_tests: Vec<GuardTest>,
+    /// How many remarks had been made.
+    pub remarks: usize,
+    pub(crate) insts: SecondaryMap<Inst, Option<Source<Inst>>>,
+    pub(crate) blocks: SecondaryMap<Block, (Option<Source<Block>>, Roles)>,
+}
+
+impl Lineage {
+    /// What `inst` is, or is a copy of. One that a pass has made is its own source.
+    pub fn inst(&self, inst: Inst) -> Source<Inst> {
+        self.insts[inst].unwrap_or(Source::own(inst))
+    }
+
+    /// The same for `block`.
+    pub fn block(&self, block: Block) -> Source<Block> {
+        self.blocks[block].0.unwrap_or(Source::own(block))
+    }
+
+    /// What passes have made `block` for.
+    pub fn roles(&self, block: Block) -> Roles {
+        self.blocks[block].1
+    }
+}
+
+/// A block or an instruction of a function as it was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Source<T> {
+    /// The inlined call whose callee it belongs to, unless it is the function's own.
+    pub frame: Option<u32>,
+    /// Its name there.
+    pub entity: T,
+}
+
+impl<T> Source<T> {
+    /// An entity of the function itself.
+    pub fn own(entity: T) -> Self {
+        Self {
+            frame: None,
+            entity,
+        }
+    }
+
+    /// The same entity, once its function has been inlined as the frame `first`. That function's
+    /// own frames follow it.
+    pub(crate) fn inlined_at(self, first: u32) -> Self {
+        let frame = Some(self.frame.map_or(first, |own| first + 1 + own));
+        Self { frame, ..self }
+    }
+}
+
+/// One inlined call.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Frame {
+    /// The function that was called.
+    pub callee: Callee,
+    /// The call.
+    pub call: Source<Inst>,
+}
+
+/// What a remark is about, by the names that it had when the remark was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Site {
+    /// The header of the loop.
+    pub header: Option<Block>,
+    /// The instruction.
+    pub inst: Option<Inst>,
+    /// The block that it was in.
+    pub block: Option<Block>,
+    /// The instruction that stood in the way.
+    pub blocker: Option<Inst>,
+}
 
 /// What a pass has made some blocks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,19 +164,7 @@ pub enum Requirement {
     NoWrap(Inst),
 }
 
-impl Requirement {
-    pub(crate) fn map(self, map: impl Fn(Inst) -> Inst) -> Self {
-        match self {
-            Self::Iterations(_) => self,
-            Self::Apart(a, b) => Self::Apart(map(a), map(b)),
-            Self::Passes(check) => Self::Passes(map(check)),
-            Self::SamePage(access) => Self::SamePage(map(access)),
-            Self::NoWrap(access) => Self::NoWrap(map(access)),
-        }
-    }
-}
-
-/// A [`Requirement`] of the guard that a pass has put on a loop. Entities are as in a remark.
+/// A [`Requirement`] of the guard that a pass has put on a loop. Entities are as in a [`Site`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct GuardTest {

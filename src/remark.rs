@@ -1,5 +1,6 @@
 //! What a pass did or declined to do, and why.
 
+use crate::lineage::Site;
 use cranelift_codegen::ir::{Block, Inst};
 use std::fmt;
 
@@ -86,6 +87,7 @@ described! {
         Unbounded = "unbounded": "the addresses that a store writes cannot be bounded ahead of the loop",
         Unprofitable = "unprofitable": "it would cost more than it saves",
         Skipped = "skipped": "the loop makes calls or shows no plain sign of work, so no time was spent on it",
+        ReturnsTwice = "returns-twice": "a callee may return twice, so the function is left as it is",
         Budget = "budget": "the function has used up its budget",
         NeverInline = "never-inline": "the callee is marked as never to be inlined",
         OwnFrame = "own-frame": "the callee, or the call, depends on having a frame of its own",
@@ -113,6 +115,8 @@ pub struct Remark {
     pub is_copy: bool,
     /// Why the rewrite was not made, or `None` if it was.
     pub declined: Option<Refusal>,
+    /// The very copy that it is about, which [`Report::lineage`](crate::Report::lineage) traces.
+    pub site: Site,
 }
 
 /// What stood in the way of a rewrite.

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom up. Whatever is not listed lies on top.
 const LAYERS: &[&[&str]] = &[
-    &["lineage", "promises", "remark"],
+    &["promises"],
+    &["lineage"],
+    &["remark"],
     &["ir"],
     &["budget", "cfg", "alias"],
     &["memssa"],

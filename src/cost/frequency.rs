@@ -34,7 +34,7 @@ pub(crate) fn branch_shares(
 }
 
 /// How often each block runs for each call of the function.
-pub(crate) struct Frequencies(SecondaryMap<Block, f32>);
+pub(crate) struct Frequencies(pub(super) SecondaryMap<Block, f32>);
 
 impl Frequencies {
     /// One sweep over the edges.

@@ -10,6 +10,10 @@ mod gain;
 mod pressure;
 mod target;
 
+use crate::context::Context;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Inst};
+
 pub(crate) use frequency::{Frequencies, TYPICAL_ITERATIONS, branch_shares};
 pub(crate) use gain::Gain;
 pub(crate) use pressure::Pressure;
@@ -17,3 +21,16 @@ pub(crate) use target::{
     CALL, MISPREDICTION, RegisterClass, SLOTS_PER_CYCLE, STORE_TO_LOAD, has_vector_moves, latency,
     registers, slots,
 };
+
+impl Context<'_> {
+    /// How often the cost model expects each block to run, for each call of the function.
+    pub fn block_frequencies(&mut self) -> SecondaryMap<Block, f32> {
+        let structure = self.structure();
+        Frequencies::of(self, &structure).0
+    }
+
+    /// What the cost model charges for running `inst` once. A simple instruction costs 1.
+    pub fn cost(&self, inst: Inst) -> f32 {
+        slots(self.func(), inst)
+    }
+}

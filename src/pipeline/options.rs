@@ -1,8 +1,9 @@
 //! What goes into an optimiser, and what comes out.
 
 use super::{Pass, Pipeline};
+use crate::lineage::Lineage;
 use crate::promises::{Callee, Promises};
-use crate::remark::Remark;
+use crate::remark::{Reason, Remark};
 use cranelift_codegen::ir::{Function, Inst, SourceLoc};
 use std::fmt;
 use std::time::Duration;
@@ -65,6 +66,12 @@ pub struct Report {
     pub is_unused: bool,
     /// Each decision, in order.
     pub remarks: Vec<Remark>,
+    /// Why no pass ran on the function, if that was decided for it as a whole.
+    pub left_alone: Option<Reason>,
+    /// Where the code came from. It is recorded along with remarks.
+    pub lineage: Lineage,
+    /// The same for each of [`Self::snapshots`].
+    pub snapshot_lineages: Vec<Lineage>,
     /// Each pass that ran, with its duration.
     pub timings: Vec<(&'static str, Duration)>,
     /// The function after each pass that changed it.

@@ -201,6 +201,7 @@ impl<'a> Session<'a> {
         cx.valid.polls = state.progress.knows_polls;
         self.progress = state.progress;
         self.report.snapshots.truncate(state.snapshots);
+        self.report.snapshot_lineages.truncate(state.snapshots);
     }
 
     fn take_checkpoint(&mut self) {
@@ -256,6 +257,7 @@ impl<'a> Session<'a> {
     pub(crate) fn simplify(&mut self, mut inliner: Option<&mut dyn Inliner>) -> Result<(), Error> {
         let pipeline = &self.setup.options.pipeline;
         if self.may_be_reentered() && !pipeline.is_empty() {
+            self.report.left_alone = Some(Reason::ReturnsTwice);
             return Ok(());
         }
         self.progress.is_passed_over = pipeline.is_empty()
@@ -265,6 +267,7 @@ impl<'a> Session<'a> {
                         || (inliner.as_mut()).is_some_and(|it| it.has_callees(cx.func()))
                 });
         if self.progress.is_passed_over {
+            self.report.left_alone = (!pipeline.is_empty()).then_some(Reason::Skipped);
             return Ok(());
         }
         self.prepare();
@@ -469,6 +472,7 @@ impl<'a> Session<'a> {
         let (cx, options) = (&mut self.cx, self.setup.options);
         if options.snapshots {
             self.report.snapshots.push((name, cx.func.clone()));
+            self.report.snapshot_lineages.push(cx.lineage());
         }
         if !options.verify {
             return Ok(());
@@ -486,6 +490,7 @@ impl<'a> Session<'a> {
             self.shield()?;
         }
         self.report.memory_ssa_builds += self.cx.valid.ssa_builds;
+        self.report.lineage = self.cx.lineage();
         Ok(close_report(self.report, self.cx.log))
     }
 

@@ -7,6 +7,7 @@ use super::{Hint, Traits};
 use crate::alias::Object;
 use crate::context::Context;
 use crate::ir;
+use crate::lineage::Lineage;
 use crate::promises::{Promises, Regions};
 use crate::remark::Reason;
 use cranelift_codegen::entity::EntitySet;
@@ -30,6 +31,8 @@ pub(super) struct Body {
     /// The slots whose space other inlined callees may use too.
     pub shared_slots: EntitySet<StackSlot>,
     pub demand: Demand,
+    /// Where its code came from, if remarks are being made.
+    pub lineage: Option<Lineage>,
     promises: Promises,
 }
 
@@ -58,12 +61,22 @@ impl Body {
 
         cx.aliases();
         let mut copier = Copier::new(cx.func(), keeps_regions);
+        let mut lineage = cx.log.remarks.as_ref().map(|_| Lineage {
+            frames: cx.log.frames.clone(),
+            ..Lineage::default()
+        });
         for &block in &blocks {
-            copier.add_block(block);
+            let copy = copier.add_block(block);
+            if let Some(lineage) = &mut lineage {
+                lineage.blocks[copy].0 = Some(cx.source_of_block(block));
+            }
         }
         let mut polls = EntitySet::new();
         for &inst in &insts {
             let copy = copier.add_inst(inst);
+            if let Some(lineage) = &mut lineage {
+                lineage.insts[copy] = Some(cx.source_of(inst));
+            }
             if cx.is_poll(inst) {
                 polls.insert(copy);
             }
@@ -98,6 +111,7 @@ impl Body {
             profile,
             polls,
             shared_slots,
+            lineage,
             promises,
         })
     }

@@ -10,7 +10,10 @@ use super::copy::Symbol;
 use super::frame::Pool;
 use crate::context::{BlockMarks, Context, InstMarks};
 use crate::ir::{self, Access};
+use crate::lineage::Frame;
+use crate::promises::Callee;
 use core::mem;
+use core::num::NonZeroU32;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -59,6 +62,8 @@ impl Inline for Driver<'_> {
 /// What has to be known of a call once it is gone.
 struct Origin {
     call: InstMarks,
+    /// Its position in the log's frames, if remarks are being made.
+    frame: Option<u32>,
     block: Block,
     is_cold: bool,
     results: SmallVec<[Value; 2]>,
@@ -68,7 +73,8 @@ struct Origin {
 
 /// Inlines `sites`, which are direct calls, those of each block in their order.
 pub(super) fn run(cx: &mut Context, sites: &[Site]) {
-    let origin = |site: &Site| {
+    let frames: Vec<_> = sites.iter().map(|&site| add_frames(cx, site)).collect();
+    let origin = |(site, frame): (&Site, _)| {
         let block = ir::block_of(cx.func, site.call);
         let marks = cx.tables.inst_marks[site.call];
         Origin {
@@ -76,13 +82,14 @@ pub(super) fn run(cx: &mut Context, sites: &[Site]) {
                 original: marks.original.expand().unwrap_or(site.call).into(),
                 ..marks
             },
+            frame,
             block: (cx.tables.block_marks[block].original.expand()).unwrap_or(block),
             is_cold: cx.is_cold(block),
             results: cx.func.dfg.inst_results(site.call).into(),
             next: cx.func.layout.next_inst(site.call),
         }
     };
-    let origins: Vec<_> = sites.iter().map(origin).collect();
+    let origins: Vec<_> = sites.iter().zip(frames).map(origin).collect();
     split_crowded_blocks(cx.func, sites);
 
     let mut driver = Driver {
@@ -100,6 +107,27 @@ pub(super) fn run(cx: &mut Context, sites: &[Site]) {
         repair.run(cx, *site, origin, driver.first_slots[&site.call]);
     }
     cx.func.dfg.resolve_all_aliases();
+}
+
+/// Logs `site`, and the calls that its callee had inlined. Returns the position of the first.
+fn add_frames(cx: &mut Context, site: Site) -> Option<u32> {
+    let lineage = site.body.lineage.as_ref()?;
+    let callee = Callee::imported_by(cx.func, super::target(cx.func, site.call)?)?;
+    let (first, call) = (cx.log.frames.len() as u32, cx.source_of(site.call));
+    cx.log.frames.push(Frame { callee, call });
+    cx.log
+        .frames
+        .extend(lineage.frames.iter().map(|frame| Frame {
+            callee: frame.callee.clone(),
+            call: frame.call.inlined_at(first),
+        }));
+    Some(first)
+}
+
+/// Appends `item`, if any, to `list`, and returns its position counted from 1.
+fn append<T>(list: &mut Vec<T>, item: Option<T>) -> Option<NonZeroU32> {
+    list.push(item?);
+    NonZeroU32::new(list.len() as u32)
 }
 
 /// Cranelift moves the rest of a block for each call that it inlines there, which is quadratic.
@@ -156,9 +184,14 @@ impl Repair {
             let copy = self.blocks[block].expect("a predecessor comes first");
             let is_cold = origin.is_cold || callee.layout.is_cold(block);
             let mut twin = enter(cx, copy, origin, is_cold);
+            let history = site.body.lineage.as_ref().zip(origin.frame);
+            let source = history.map(|(lineage, frame)| lineage.block(block).inlined_at(frame));
+            cx.tables.block_marks[copy].inlined = append(&mut cx.log.inlined_blocks, source);
             for inst in callee.layout.block_insts(block) {
                 self.repair_inst(cx.func, twin, callee, inst, &slots);
+                let source = history.map(|(lineage, frame)| lineage.inst(inst).inlined_at(frame));
                 cx.tables.inst_marks[twin] = InstMarks {
+                    inlined: append(&mut cx.log.inlined_insts, source),
                     original: origin.call.original,
                     poll: site.body.polls.contains(inst) || watched.contains(inst),
                     ..InstMarks::default()
