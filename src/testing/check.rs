@@ -5,7 +5,7 @@ use super::program::{Evidence, Failure, Rewrite};
 use super::script::{self, Case};
 use super::{explore, run_lines};
 use crate::text::{Error, Linkage, SourceFile};
-use crate::{Optimizer, Options};
+use crate::{Optimizer, Options, Remark};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 
@@ -23,6 +23,8 @@ pub struct Effort {
 pub struct Finding {
     /// Whether it is local, and so was judged only through its callers.
     pub is_local: bool,
+    /// The remarks on it, if the options ask for them.
+    pub remarks: Vec<Remark>,
     /// On how many inputs the optimised code behaved the same.
     pub agreed: usize,
     /// The inputs from the file that gave no verdict.
@@ -48,21 +50,23 @@ pub fn check(
         .map(|file| -> Vec<Function> { file.funcs().into_iter().cloned().collect() });
     let mut rewrite =
         Rewrite::new(&original, &optimised, isa).map_err(|failure| file.error(failure))?;
-    rewrite.is_seamless = (reports.iter()).any(|it| it.is_unused || !it.inlined.is_empty());
+    rewrite.is_seamless = declarations.linkages.contains(&Linkage::Local)
+        || reports.iter().any(|it| !it.inlined.is_empty());
 
     let mut findings = Vec::new();
     for (entry, function) in file.functions.iter().enumerate() {
+        let mut finding = Finding {
+            is_local: declarations.linkages[entry] == Linkage::Local,
+            remarks: reports[entry].remarks.clone(),
+            ..Finding::default()
+        };
         // It need only work for the calls that the file makes.
-        if declarations.linkages[entry] == Linkage::Local {
-            findings.push(Finding {
-                is_local: true,
-                ..Finding::default()
-            });
+        if finding.is_local {
+            findings.push(finding);
             continue;
         }
         let promises = &declarations.promises[entry];
         let image = Image::link(&original, effects, promises);
-        let mut finding = Finding::default();
         let name = &function.func.name;
         let error = |line, message: String| file.error_at(line, format!("{name}: {message}"));
 

@@ -5,7 +5,7 @@ use anyhow::{Result, anyhow, ensure};
 use clif_opt::Pipeline;
 use clif_opt::testing::dice::{Dice, seeded_bytes};
 use clif_opt::testing::edits::EditFuzzer;
-use clif_opt::testing::fuzz::{Plan, Stats, Trial};
+use clif_opt::testing::fuzz::{BatchTrial, Plan, Stats, Trial};
 use std::path::PathBuf;
 use std::{fs, panic};
 
@@ -25,6 +25,10 @@ pub struct Args {
         "passes", "random_passes", "no_verify", "native", "print", "max_failures", "save",
     ])]
     edits: bool,
+
+    /// Generate batches of functions that call each other, and inline them
+    #[arg(long, conflicts_with_all = ["edits", "native", "max_failures", "save"])]
+    batches: bool,
 
     /// The passes to run: `default`, `none`, or a list such as `rotate,licm`
     #[arg(long, value_name = "LIST", default_value = "default")]
@@ -75,6 +79,10 @@ pub fn run(args: &Args) -> Result<()> {
     // Panics are failures to report once, but shrinking repeats each hundreds of times.
     panic::set_hook(Box::new(|_| {}));
 
+    if args.batches {
+        return run_batches(args, &plan);
+    }
+
     let bar = output::progress(args.count);
     let mut stats = Stats::default();
     let (mut passed, mut failed) = (0, 0);
@@ -115,6 +123,33 @@ pub fn run(args: &Args) -> Result<()> {
         ));
     }
     ensure!(failed == 0, "{}", counted(failed, "failure"));
+    Ok(())
+}
+
+fn run_batches(args: &Args, plan: &Plan) -> Result<()> {
+    let bar = output::progress(args.count);
+    let (mut stats, mut runs) = (Stats::default(), 0);
+    for seed in (args.seed..=u64::MAX).take(args.count) {
+        let trial = BatchTrial::draw(&mut Dice::new(&seeded_bytes(seed)), plan);
+        if args.print {
+            output::print(format!("; Seed {seed}.\n{}\n", trial.filetest))?;
+            continue;
+        }
+        let (agreed, remarks) = trial.run().or_else(|failure| {
+            output::print(BatchTrial::shrink(seeded_bytes(seed), plan).filetest)?;
+            Err(anyhow!("seed {seed}: {failure}"))
+        })?;
+        stats.add(&Default::default(), &remarks);
+        runs += agreed;
+        bar.inc(1);
+    }
+    drop(bar);
+    if args.stats {
+        output::print(stats.to_string())?;
+    }
+    if !args.print {
+        output::note(&format!("{} agreed\n", counted(runs, "run")));
+    }
     Ok(())
 }
 

@@ -10,6 +10,7 @@
 //! - `can_move`, since the address may be valid only under the caller's test; and
 //! - alias regions, unless their numbers mean the same in every function.
 
+use crate::compat::release;
 use crate::ir::{self, Effects};
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -163,15 +164,9 @@ impl<'a> Copier<'a> {
         self.is_weakened |= flags.readonly() || flags.can_move() || region != flags.alias_region();
         let region = region.map(|region| self.from.dfg.alias_regions[region].clone());
         let region = region.map(|data| self.to.dfg.alias_regions.insert(data));
-        let mut weak = MemFlagsData::new().with_trap_code(flags.trap_code());
-        weak.set_alias_region(region);
-        if flags.aligned() {
-            weak.set_aligned();
-        }
-        if let Some(order) = flags.explicit_endianness() {
-            weak.set_endianness(order);
-        }
-        weak
+        release::switch(flags.with_alias_region(region), |switches| {
+            (switches.readonly, switches.can_move) = (false, false);
+        })
     }
 }
 

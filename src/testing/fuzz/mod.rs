@@ -1,11 +1,13 @@
 //! The properties that `clif-opt fuzz`, the fuzz targets and `cargo test` share.
 
+mod batch;
 mod hardware;
 mod print;
 mod stats;
 mod syntax;
 mod trial;
 
+pub use batch::BatchTrial;
 pub use hardware::{Agreement, on_hardware};
 pub use stats::Stats;
 pub use syntax::assert_parsers_cope;

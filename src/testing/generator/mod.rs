@@ -6,6 +6,7 @@
 //! flags claim, and its inputs stay within those claims while straining everything else.
 
 mod aggregates;
+pub mod batch;
 mod builder;
 mod calls;
 mod conditions;

@@ -123,7 +123,9 @@ impl<'a> Machine<'a> {
     fn pop_frame(&mut self) {
         let frame = self.frames.pop().expect("a running function");
         self.memory.pop_frame();
-        self.epoch += u32::from(frame.effects.writes == Reach::Anything && !frame.is_seamless);
+        // The outermost frame goes early if it makes a tail call, which may have been inlined.
+        let is_seamless = frame.is_seamless || self.image.is_seamless && self.frames.is_empty();
+        self.epoch += u32::from(frame.effects.writes == Reach::Anything && !is_seamless);
     }
 
     /// Continues after the current instruction, a call that has returned `results`.
