@@ -33,6 +33,17 @@ const MAX_SCANNED: usize = 2048;
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct Scope(u32);
 
+/// Which dominators of a point are read.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Reach {
+    /// Those below the nearest join, and that join.
+    Path,
+    #[default]
+    Nearby,
+    /// All, which wastes nothing if most blocks will be asked about.
+    All,
+}
+
 #[derive(Clone)]
 struct BlockFacts {
     dominator: Option<Block>,
@@ -50,8 +61,7 @@ pub(super) struct Facts {
     /// Each check, with the scope ahead of it.
     checks: Vec<(Inst, Scope)>,
     edges: FxHashMap<Edge, Scope>,
-    /// Whether most blocks will be asked about, so that no climb is wasted.
-    pub is_sweep: bool,
+    pub reach: Reach,
 }
 
 impl Facts {
@@ -150,11 +160,15 @@ impl Facts {
         let (mut above, mut scanned) = (Some(block), 0);
         while let Some(block) = above.filter(|it| !self.blocks.contains_key(it)) {
             chain.push(block);
-            if !self.is_sweep {
+            if self.reach != Reach::All {
                 scanned += cx.func().layout.block_insts(block).count();
             }
-            let goes_on = self.is_sweep || chain.len() < MAX_CLIMB && scanned < MAX_SCANNED;
-            above = goes_on.then(|| immediate_dominator(cx, block)).flatten();
+            above = match self.reach {
+                Reach::All => immediate_dominator(cx, block),
+                _ if chain.len() >= MAX_CLIMB || scanned >= MAX_SCANNED => None,
+                Reach::Nearby => immediate_dominator(cx, block),
+                Reach::Path => cx.graph().sole_pred(block).map(|edge| edge.from),
+            };
         }
         let mut scope = above.map_or_else(Scope::default, |it| self.blocks[&it].at_end);
         for &block in chain.iter().rev() {

@@ -13,7 +13,7 @@
 //! - `facts`: the branches and checks that dominate the point.
 //! - `bounds`: the limits and zero bits that operations give their results.
 //! - `params`: what holds on every edge into a block, which at a loop header is an induction.
-//! - `prove`: chains of the above, with the one argument about wrapping.
+//! - `prove`: chains of `lemmas`, which hold the one argument about wrapping.
 //!
 //! Every answer is found on demand, within a fixed amount of work, and none needs dominators to be
 //! up to date. The leaves of a number that is asked about must dominate the point. In code that
@@ -28,6 +28,7 @@ mod claim;
 mod facts;
 mod inequality;
 mod interval;
+mod lemmas;
 mod params;
 mod prove;
 
@@ -41,7 +42,9 @@ use crate::context::Context;
 use crate::ir::{self, Comparison, Linear, Numbering};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value};
-use facts::{Facts, Scope};
+use facts::{Facts, Reach, Scope};
+use inequality::Reading;
+use lemmas::Lemma;
 use params::Summary;
 use rustc_hash::FxHashMap;
 
@@ -89,6 +92,9 @@ pub(crate) struct Ranges {
     bounds: FxHashMap<(Scope, Linear), (Bounds, u8)>,
     summaries: FxHashMap<Value, Summary>,
     edits: usize,
+    /// The words and lemmas of the proofs that are under way.
+    readings: Vec<Reading>,
+    lemmas: Vec<Lemma>,
 }
 
 impl Ranges {
@@ -97,7 +103,14 @@ impl Ranges {
     pub fn for_sweep(cx: &mut Context) -> Self {
         cx.structure();
         let mut ranges = Self::default();
-        ranges.facts.is_sweep = true;
+        ranges.facts.reach = Reach::All;
+        ranges
+    }
+
+    /// For a pass that asks what single paths know. It sees nothing above the nearest join.
+    pub fn for_paths() -> Self {
+        let mut ranges = Self::default();
+        ranges.facts.reach = Reach::Path;
         ranges
     }
 
@@ -118,8 +131,8 @@ impl Ranges {
         query.proves(scope, claim)
     }
 
-    /// Whether `condition` is non-zero at `point`, if that is known. With `only`, no effort is made
-    /// to show the other outcome.
+    /// Whether `condition` is non-zero at `point`, if that is known. With `only`, a full search is made
+    /// for that outcome and none for the other. Without it, a brief one is made for each.
     pub fn decide_condition(
         &mut self,
         cx: &mut Context,
@@ -198,6 +211,7 @@ impl Ranges {
             fuel: FUEL,
             open_summaries: 0,
             open_inductions: 0,
+            first_reading: 0,
         }
     }
 }
@@ -209,6 +223,8 @@ struct Query<'a, 'f> {
     fuel: u32,
     open_summaries: u8,
     open_inductions: u8,
+    /// Where the readings of the innermost proof start.
+    first_reading: usize,
 }
 
 impl Query<'_, '_> {
@@ -233,6 +249,25 @@ impl Query<'_, '_> {
         [true, false].into_iter().find(|&outcome| {
             self.fuel = self.fuel.max(FUEL / 2);
             self.search(scope, if outcome { claim } else { claim.negated() })
+        })
+    }
+
+    /// Most branches go both ways, so this searches only if both sides have been compared before.
+    fn decide_briefly(&mut self, scope: Scope, claim: Claim) -> Option<bool> {
+        let outcome = self.decide_directly(scope, claim);
+        let is_related = |side: Linear| {
+            let mut facts = self.ranges.facts.about(scope, side.base);
+            facts.any(|fact| fact.rhs.as_constant().is_none() && fact.cc != IntCC::NotEqual)
+        };
+        if outcome.is_some() || !is_related(claim.lhs) || !is_related(claim.rhs) {
+            return outcome;
+        }
+        [true, false].into_iter().find(|&outcome| {
+            let claim = if outcome { claim } else { claim.negated() };
+            match claim.ordering() {
+                Some(_) => self.deduce(scope, claim, 2) == Some(true),
+                None => self.search(scope, claim),
+            }
         })
     }
 
@@ -278,7 +313,7 @@ impl Query<'_, '_> {
                 drop(facts);
                 order.is_some_and(|order| {
                     let cc = order.cc.without_equal();
-                    self.follows(scope, Claim { cc, ..claim })
+                    self.deduce(scope, Claim { cc, ..claim }, 2) == Some(true)
                 })
             }),
             _ => self.holds(scope, claim),
@@ -302,7 +337,7 @@ impl Query<'_, '_> {
         let connective = claim::tested_connective(self.cx, comparison).filter(|_| depth > 0);
         let Some((opcode, parts, is_set)) = connective else {
             return match only {
-                None => self.decide(scope, claim),
+                None => self.decide_briefly(scope, claim),
                 Some(true) => self.proves(scope, claim).then_some(true),
                 Some(false) => self.proves(scope, claim.negated()).then_some(false),
             };
@@ -344,8 +379,16 @@ impl Query<'_, '_> {
         if !ir::is_word(ty) {
             return false;
         }
+        let opcode = ir::opcode(self.cx.func(), inst);
+        let (plain, signed) = ir::checked_arithmetic(opcode).expect("it detects overflow");
         let operands = [args[0], args[1]].map(|arg| self.cx.number(arg));
-        self.cannot_overflow(scope, ir::opcode(self.cx.func(), inst), operands, ty)
+        let [a, b] = operands.map(|it| self.bounds(scope, it, ty).read(signed));
+        let exact = match plain {
+            Opcode::Iadd => a.plus(b),
+            Opcode::Isub => a.plus(b.negated()),
+            _ => a.times(b),
+        };
+        exact.is_some_and(|exact| exact.fits(ty, signed))
             || Claim::no_overflow(self.cx, inst).is_some_and(|claim| self.proves(scope, claim))
     }
 }

@@ -1,11 +1,12 @@
 //! What holds of a block parameter because it holds on every edge into its block.
 
 use super::bounds::narrowed;
-use super::facts::Scope;
-use super::{Bounds, Claim, FUEL, Point, Query};
+use super::facts::{Reach, Scope};
+use super::{Bounds, Claim, FUEL, Interval, Point, Query};
 use crate::cfg::Edge;
 use crate::ir::{self, Linear};
 use core::mem::replace;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Type, Value, ValueDef};
 use smallvec::{SmallVec, smallvec};
 
@@ -14,6 +15,7 @@ const MAX_EDGES: usize = 32;
 
 /// How many parameters that only pass a value on are seen through.
 const MAX_WEB: usize = 16;
+const MAX_JOINS: usize = 6;
 
 /// How many summaries, and how many inductions, may wait for each other.
 const MAX_NESTING: u8 = 2;
@@ -27,6 +29,13 @@ pub(super) struct Summary {
     pub monotone: [Option<Claim>; 2],
 }
 
+/// What one path round a loop adds to a counter, what that gives, and the facts on that path.
+struct Step {
+    amount: Interval,
+    next: Linear,
+    scope: Scope,
+}
+
 impl Query<'_, '_> {
     /// What is known of the word `param`. It is found once, and only if `may_search`.
     pub(super) fn summary(&mut self, param: Value, may_search: bool) -> Summary {
@@ -38,7 +47,10 @@ impl Query<'_, '_> {
             bounds: Bounds::any(ty),
             monotone: [None; 2],
         };
-        if !may_search || self.open_summaries > MAX_NESTING {
+        if !may_search
+            || self.open_summaries > MAX_NESTING
+            || self.ranges.facts.reach == Reach::Path
+        {
             return summary;
         }
         let Some((block, inputs)) = self.inputs(param) else {
@@ -124,57 +136,94 @@ impl Query<'_, '_> {
         header: Block,
         inputs: &[(Edge, Value)],
     ) {
-        let (own, ty) = (self.cx.number(param), self.cx.func().dfg.value_type(param));
-        let mut entries = SmallVec::<[(Edge, Linear); 2]>::new();
-        let mut latches = SmallVec::<[(Edge, Linear); 2]>::new();
+        let mut entries = SmallVec::<[(Edge, Value); 2]>::new();
+        let mut latches = SmallVec::<[(Edge, Value); 4]>::new();
         for &(edge, input) in inputs {
-            let number = self.cx.number(input);
-            match self.is_back_edge(edge, header) {
-                true => latches.push((edge, number)),
-                false => entries.push((edge, number)),
+            match self.is_dominated(edge.from, header) {
+                true => latches.push((edge, input)),
+                false => entries.push((edge, input)),
             }
         }
-        let (&[(entry, start)], Some(&(_, next))) = (entries.as_slice(), latches.first()) else {
+        let (&[(entry, start)], Some(steps)) =
+            (entries.as_slice(), self.steps(param, header, latches))
+        else {
             return;
         };
-        let directions: &[bool] = match next.offset {
-            // What is computed afresh, or loaded, is no counter.
-            _ if !self.may_step(param, next) => return,
-            1.. if next.base == own.base => &[true],
-            _ if next.base == own.base => &[false],
-            _ => &[true, false],
-        };
+        let (own, ty) = (self.cx.number(param), self.cx.func().dfg.value_type(param));
+        let rises = steps.iter().all(|it| it.amount.min >= 0);
+        if !rises && steps.iter().any(|it| it.amount.max > 0) {
+            return;
+        }
         for signed in [false, true] {
-            let ordered = |earlier, later, rises| match rises {
+            let ordered = |earlier, later| match rises {
                 true => Claim::at_most(earlier, later, ty, signed).swapped(),
                 false => Claim::at_most(later, earlier, ty, signed),
             };
-            let direction = directions.iter().find(|&&rises| {
-                latches.iter().all(|&(edge, next)| {
-                    let scope = self.scope(Point::On(edge));
-                    self.holds(scope, ordered(own, next, rises))
-                })
+            let never_wraps = steps.iter().all(|step| {
+                let exact = self
+                    .bounds(step.scope, own, ty)
+                    .read(signed)
+                    .plus(step.amount);
+                // What stops at a limit by testing for it is below that limit only by induction.
+                let facts = self.relations(step.scope, own.base);
+                exact.is_some_and(|exact| exact.fits(ty, signed))
+                    || step.amount.width() == 0
+                        && facts.iter().any(|fact| fact.cc == IntCC::NotEqual)
+                        && self.deduce(step.scope, ordered(own, step.next), 2) == Some(true)
             });
-            if let Some(&rises) = direction {
-                let (fact, scope) = (ordered(start, own, rises), self.scope(Point::On(entry)));
+            if never_wraps {
+                let (start, scope) = (self.cx.number(start), self.scope(Point::On(entry)));
+                let fact = ordered(start, own);
                 summary.bounds = narrowed(summary.bounds, fact, self.bounds(scope, start, ty), 0);
                 summary.monotone[usize::from(signed)] = Some(fact);
             }
         }
     }
 
-    /// Whether `next` is computed from `param`, or from a join that may be.
-    fn may_step(&self, param: Value, next: Linear) -> bool {
-        let func = self.cx.func();
-        let leaves = self.numbering().leaves(next.base);
-        leaves.contains(&param) || matches!(leaves, &[it] if ir::defining_inst(func, it).is_none())
+    /// How `param` changes on each path to one of `latches`, if every path adds something to it.
+    fn steps(
+        &mut self,
+        param: Value,
+        header: Block,
+        mut latches: SmallVec<[(Edge, Value); 4]>,
+    ) -> Option<SmallVec<[Step; 2]>> {
+        let (own, ty) = (self.cx.number(param), self.cx.func().dfg.value_type(param));
+        let mut steps = SmallVec::new();
+        let mut joins = SmallVec::<[Value; 4]>::from_slice(&[param]);
+        while let Some((edge, input)) = latches.pop() {
+            if ir::defining_inst(self.cx.func(), input).is_none() {
+                if !joins.contains(&input) {
+                    joins.push(input);
+                    let (join, inputs) = self.inputs(input)?;
+                    // A join elsewhere would bring a value from another iteration.
+                    let is_inside = join != header && self.is_dominated(join, header);
+                    if !is_inside || joins.len() > MAX_JOINS {
+                        return None;
+                    }
+                    latches.extend(inputs);
+                }
+                continue;
+            }
+            let next = self.cx.number(input);
+            if !self.numbering().parts(next.base).any(|it| it == (own, 1)) {
+                return None;
+            }
+            let amount = (self.cx.tables.aliases.numbering).add_scaled(next, own, -1, ty)?;
+            let scope = self.scope(Point::On(edge));
+            steps.push(Step {
+                scope,
+                next,
+                amount: self.bounds_within(scope, amount, ty, 2).read(true),
+            });
+        }
+        Some(steps).filter(|steps: &SmallVec<_>| !steps.is_empty())
     }
 
-    fn is_back_edge(&mut self, edge: Edge, header: Block) -> bool {
+    fn is_dominated(&mut self, block: Block, header: Block) -> bool {
         if !self.cx.valid.structure {
-            self.scope(Point::End(edge.from));
+            self.scope(Point::End(block));
         }
-        self.ranges.facts.dominates(self.cx, header, edge.from)
+        self.ranges.facts.dominates(self.cx, header, block)
     }
 
     /// Whether `claim` holds on every edge into the latest block whose parameters it mentions. On a
@@ -190,7 +239,7 @@ impl Query<'_, '_> {
             .map(|edge| (false, edge))
             .collect();
         for (is_back, edge) in &mut edges {
-            *is_back = self.is_back_edge(*edge, block);
+            *is_back = self.is_dominated(edge.from, block);
         }
         // The base case is the cheaper one, and the likelier to fail.
         edges.sort_by_key(|edge| edge.0);

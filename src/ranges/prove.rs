@@ -3,288 +3,111 @@
 //! The goal is an inequality between exact integers. Each step takes one of its words and a *lemma*
 //! that limits it on the side that the goal needs, and so trades it for the words of the lemma. The
 //! proof is done when the ranges of those that are left suffice.
-//!
-//! One rule covers all wrapping: offsets, sums, truncation, and signed against unsigned. A word `x`
-//! that is congruent to an exact sum `s` differs from it by a multiple of the type's size. So
-//! `x >= s` unless `s` is above the type's range, and `x <= s` unless `s` is below it. That proviso
-//! is a goal of its own.
 
 use super::facts::Scope;
-use super::inequality::{MAX_FACTOR, Reading, Sum};
-use super::{Claim, Interval, Query};
+use super::inequality::{Reading, Sum};
+use super::lemmas::Lemma;
+use super::{Claim, Query};
 use crate::ir::{self, Atom, Linear};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Type};
-use smallvec::SmallVec;
 
 /// The most lemmas that one chain of reasoning uses.
-const MAX_STEPS: u8 = 4;
-
-/// That `sum` is at least 0, provided that the other two hold.
-struct Lemma {
-    sum: Sum,
-    no_wrap: Option<Sum>,
-    premise: Option<Claim>,
-}
-
-impl From<Sum> for Lemma {
-    fn from(sum: Sum) -> Self {
-        Self {
-            sum,
-            no_wrap: None,
-            premise: None,
-        }
-    }
-}
-
-/// The lemma `sign * (word - exact) >= 0`, for a word that is congruent to `exact`.
-fn congruence(word: Reading, sign: i64, exact: &Sum) -> Option<Lemma> {
-    // The word is within its range, so it is enough that `exact` is less than one turn beyond that.
-    let turn = 1 << word.ty.bits();
-    let limit = match sign {
-        1 => word.range.min + turn - 1,
-        _ => turn - 1 - word.range.max,
-    };
-    let no_wrap = Sum::constant(limit).combined(1, exact, -sign)?;
-    Some(Lemma {
-        sum: (Sum::default().with(word, sign)).combined(1, exact, -sign)?,
-        no_wrap: match no_wrap.is_evident() {
-            Some(true) => None,
-            Some(false) => return None,
-            None => Some(no_wrap),
-        },
-        premise: None,
-    })
-}
-
-/// The integer `from` plus the constant that makes it congruent to `word`, which has the same base.
-fn shifted(from: Reading, word: Reading) -> Sum {
-    let delta = word.number.offset.wrapping_sub(from.number.offset);
-    Sum::constant(ir::sign_extend(delta, word.ty).into()).with(from, 1)
-}
+pub(super) const MAX_STEPS: u8 = 4;
 
 impl Query<'_, '_> {
     /// Whether the ordering `claim` can be shown.
     pub(super) fn holds(&mut self, scope: Scope, claim: Claim) -> bool {
-        let goal = self.goal(scope, claim);
-        match goal.is_evident() {
-            Some(outcome) => outcome,
-            None => self.prove(scope, &goal, MAX_STEPS) || self.holds_by_induction(claim),
-        }
+        (self.deduce(scope, claim, MAX_STEPS)).unwrap_or_else(|| self.holds_by_induction(claim))
     }
 
-    /// Whether the ordering `claim` can be shown from the facts in `scope`.
-    pub(super) fn follows(&mut self, scope: Scope, claim: Claim) -> bool {
-        let goal = self.goal(scope, claim);
-        self.prove(scope, &goal, MAX_STEPS)
-    }
-
-    fn goal(&mut self, scope: Scope, claim: Claim) -> Sum {
+    /// True if the ordering `claim` follows in `steps` from the facts in `scope`, and false if
+    /// bounds refute it.
+    pub(super) fn deduce(&mut self, scope: Scope, claim: Claim, steps: u8) -> Option<bool> {
         let (sign, margin) = claim.ordering().expect("the claim is an ordering");
+        // The readings of an enclosing proof may be for another point.
+        let outer = core::mem::replace(&mut self.first_reading, self.ranges.readings.len());
         let [lhs, rhs] =
             [claim.lhs, claim.rhs].map(|side| self.read(scope, side, claim.ty, claim.is_signed()));
-        Sum::constant(-margin).with(lhs, sign).with(rhs, -sign)
+        let goal = (Sum::constant(-margin).with(&lhs, sign)).and_then(|it| it.with(&rhs, -sign));
+        let goal = goal.expect("two terms are few");
+        let outcome = (goal.is_evident(&self.ranges.readings))
+            .or_else(|| self.prove(scope, &goal, steps).then_some(true));
+        self.ranges.readings.truncate(self.first_reading);
+        self.first_reading = outer;
+        outcome
     }
 
-    fn read(&mut self, scope: Scope, number: Linear, ty: Type, signed: bool) -> Reading {
-        Reading::new(number, ty, signed, self.bounds(scope, number, ty))
+    pub(super) fn read(&mut self, scope: Scope, number: Linear, ty: Type, signed: bool) -> Reading {
+        let mut own = self.ranges.readings[self.first_reading..].iter();
+        if let Some(&known) =
+            own.find(|it| it.number == number && it.ty == ty && it.reads_as(signed))
+        {
+            return known;
+        }
+        let bounds = self.bounds(scope, number, ty);
+        let reading = Reading::new(self.ranges.readings.len(), number, ty, signed, bounds);
+        self.ranges.readings.push(reading);
+        reading
     }
 
     fn prove(&mut self, scope: Scope, goal: &Sum, steps: u8) -> bool {
-        if let Some(outcome) = goal.is_evident() {
+        if let Some(outcome) = goal.is_evident(&self.ranges.readings) {
             return outcome;
         }
         if steps == 0 || !self.spend() {
             return false;
         }
-        let mut open = Vec::new();
-        let mut lemmas = Vec::new();
-        for &(word, factor) in &goal.terms {
-            self.lemmas(scope, goal, word, factor.signum(), &mut lemmas);
-            for lemma in lemmas.drain(..) {
-                let Some(rest) = goal.eliminate(&word, &lemma.sum) else {
+        let first = self.ranges.lemmas.len();
+        let is_proved = self.prove_by_lemmas(scope, goal, steps, first);
+        self.ranges.lemmas.truncate(first);
+        is_proved || (goal.terms()).any(|term| self.prove_by_cases(scope, goal, term, steps - 1))
+    }
+
+    /// Lists lemmas from position `first` on, and tries first those that finish the proof at once.
+    fn prove_by_lemmas(&mut self, scope: Scope, goal: &Sum, steps: u8, first: usize) -> bool {
+        for (id, factor) in goal.terms() {
+            let word = self.ranges.readings[id];
+            self.list_lemmas(scope, goal, &word, factor.signum());
+        }
+        let listed = first..self.ranges.lemmas.len();
+        for is_last in [true, false] {
+            for index in listed.clone().filter(|_| is_last || steps > 1) {
+                let lemma = &self.ranges.lemmas[index];
+                let Some(rest) = goal.eliminate(lemma.about.into(), &lemma.sum) else {
                     continue;
                 };
-                match rest.is_evident() {
-                    Some(true) if self.discharge(scope, &lemma, steps) => return true,
-                    None if steps > 1 => open.push((rest, lemma)),
-                    _ => {}
+                let follows = match rest.is_evident(&self.ranges.readings) {
+                    Some(outcome) => is_last && outcome,
+                    // A sum that only gets longer leads nowhere.
+                    None if is_last || rest.terms().len() > usize::from(steps) + 1 => false,
+                    None => self.prove(scope, &rest, steps - 1),
+                };
+                if follows && self.discharge(scope, self.ranges.lemmas[index], steps) {
+                    return true;
                 }
             }
         }
-        open.sort_by_key(|(rest, _)| rest.terms.len());
-        open.iter().any(|(rest, lemma)| {
-            self.prove(scope, rest, steps - 1) && self.discharge(scope, lemma, steps)
-        }) || (goal.terms.iter()).any(|term| self.prove_by_cases(scope, goal, *term, steps - 1))
+        false
     }
 
-    fn discharge(&mut self, scope: Scope, lemma: &Lemma, steps: u8) -> bool {
-        let no_wrap = lemma.no_wrap.as_ref();
-        no_wrap.is_none_or(|goal| self.prove(scope, goal, steps - 1))
+    fn discharge(&mut self, scope: Scope, lemma: Lemma, steps: u8) -> bool {
+        (lemma.no_wrap).is_none_or(|goal| self.prove(scope, &goal, steps - 1))
             && lemma.premise.is_none_or(|premise| {
-                let goal = self.goal(scope, premise);
-                self.prove(scope, &goal, (steps - 1).min(2)) || self.holds_by_induction(premise)
+                (self.deduce(scope, premise, (steps - 1).min(2)))
+                    .unwrap_or_else(|| self.holds_by_induction(premise))
             })
     }
 
-    /// Lists lemmas that limit `word` from below (if `sign` is 1) or from above (if it is -1).
-    fn lemmas(&mut self, scope: Scope, goal: &Sum, word: Reading, sign: i64, to: &mut Vec<Lemma>) {
-        let base = word.number.base;
-        for &(other, factor) in &goal.terms {
-            if other.number.base == base && factor.signum() != sign {
-                to.extend(congruence(word, sign, &shifted(other, word)));
-            }
-        }
-        let mut facts: SmallVec<[Claim; 8]> = self.ranges.facts.about(scope, base).collect();
-        let atom = self.numbering().atom(base).cloned();
-        if let Some(Atom::Leaf(leaf)) = atom
-            && let Some(summary) = self.ranges.summaries.get(&leaf)
-        {
-            facts.extend(summary.monotone.into_iter().flatten());
-        }
-        // What a comparison with a constant says is in the word's range already.
-        for fact in facts
-            .into_iter()
-            .filter(|it| it.rhs.as_constant().is_none())
-        {
-            to.extend(self.lemma_of_fact(scope, word, sign, fact));
-        }
-        match atom.filter(|_| word.number.offset == 0) {
-            Some(atom) => self.lemmas_of_atom(scope, word, sign, atom, to),
-            None => to.extend(self.lemma_of_sum(scope, word, sign)),
-        }
-    }
-
-    fn lemma_of_fact(
-        &mut self,
-        scope: Scope,
-        word: Reading,
-        sign: i64,
-        fact: Claim,
-    ) -> Option<Lemma> {
-        let (signed, margin, premise) = match fact.ordering() {
-            Some((its_sign, _)) if its_sign != sign => return None,
-            Some((_, margin)) => (fact.is_signed(), margin, None),
-            None if fact.cc == IntCC::Equal => (word.signed, 0, None),
-            // Of two words that differ, the one that is no greater is less.
-            None => {
-                let order = if sign == 1 { fact.swapped() } else { fact };
-                let premise = Claim::at_most(order.lhs, order.rhs, fact.ty, word.signed);
-                (word.signed, 1, Some(premise))
-            }
-        };
-        let [lhs, rhs] = [fact.lhs, fact.rhs].map(|side| self.read(scope, side, fact.ty, signed));
-        let known = Sum::constant(-margin).with(lhs, sign).with(rhs, -sign);
-        let link = match lhs.is(&word) {
-            true => Sum::default().into(),
-            false => congruence(word, sign, &shifted(lhs, word))?,
-        };
-        Some(Lemma {
-            sum: link.sum.combined(1, &known, 1)?,
-            premise,
-            ..link
-        })
-    }
-
-    fn lemma_of_sum(&mut self, scope: Scope, word: Reading, sign: i64) -> Option<Lemma> {
-        let parts: SmallVec<[_; 4]> = self.numbering().parts(word.number.base).collect();
-        let mut exact = Sum::constant(word.number.offset.into());
-        for (part, scale) in parts {
-            if scale.unsigned_abs() > MAX_FACTOR as u64 {
-                return None;
-            }
-            let bounds = self.bounds(scope, part, word.ty);
-            let signed = word.signed || bounds.is_tighter_signed();
-            exact = exact.with(Reading::new(part, word.ty, signed, bounds), scale);
-        }
-        congruence(word, sign, &exact)
-    }
-
-    fn lemmas_of_atom(
-        &mut self,
-        scope: Scope,
-        word: Reading,
-        sign: i64,
-        atom: Atom,
-        to: &mut Vec<Lemma>,
-    ) {
-        let Some((opcode, from, operands)) = self.operation(atom) else {
-            return;
-        };
-        let signed = match opcode {
-            Opcode::Uextend | Opcode::Sextend | Opcode::Ireduce => {
-                let signed = opcode == Opcode::Sextend || opcode == Opcode::Ireduce && word.signed;
-                let exact = Sum::default().with(self.read(scope, operands[0], from, signed), 1);
-                return to.extend(congruence(word, sign, &exact));
-            }
-            Opcode::Smin | Opcode::Smax | Opcode::Sshr => true,
-            Opcode::Umin | Opcode::Umax | Opcode::Band | Opcode::Bor => false,
-            Opcode::Ushr | Opcode::Udiv | Opcode::Urem => false,
-            _ => return,
-        };
-        if !word.reads_as(signed) {
-            let other = self.read(scope, word.number, word.ty, signed);
-            return to.extend(congruence(word, sign, &Sum::default().with(other, 1)));
-        }
-        let constant = operands[1].as_constant();
-        // `sign * (scale * word - operand) + slack >= 0`
-        let mut relate = |index: usize, scale: i64, slack: i64| {
-            let operand = self.read(scope, operands[index], word.ty, signed);
-            let sum = Sum::constant(slack.into()).with(word, sign * scale);
-            to.push(sum.with(operand, -sign).into());
-        };
-        let is_small = |factor: &i64| (1..=MAX_FACTOR).contains(factor);
-        let divisor = match opcode {
-            Opcode::Udiv => constant,
-            _ => constant.map(|by| 1 << (by as u32 % word.ty.bits())),
-        };
-        match (opcode, sign, divisor.filter(is_small)) {
-            (Opcode::Ushr | Opcode::Sshr | Opcode::Udiv, _, Some(divisor)) => {
-                relate(0, divisor, if sign == 1 { divisor - 1 } else { 0 })
-            }
-            (Opcode::Ushr | Opcode::Udiv, -1, None) => relate(0, 1, 0),
-            (Opcode::Urem, -1, _) => {
-                relate(1, 1, -1);
-                relate(0, 1, 0);
-            }
-            (Opcode::Umin | Opcode::Smin | Opcode::Band, -1, _)
-            | (Opcode::Umax | Opcode::Smax | Opcode::Bor, 1, _) => {
-                relate(0, 1, 0);
-                relate(1, 1, 0);
-            }
-            // Rounding down takes off no more than the bits that it clears.
-            (Opcode::Band, 1, _) if let Some(mask @ ..0) = constant => relate(0, 1, !mask),
-            _ => {}
-        }
-    }
-
-    /// The opcode, first operand's type and operands of the arithmetic on words that `atom` is.
-    fn operation(&mut self, atom: Atom) -> Option<(Opcode, Type, SmallVec<[Linear; 2]>)> {
-        match atom {
-            Atom::Operation {
-                shape,
-                from,
-                operands,
-                ..
-            } => ir::is_word(from).then(|| (shape.opcode(), from, operands)),
-            Atom::Leaf(leaf) => match ir::binary(self.cx.func(), leaf)? {
-                (opcode @ (Opcode::Udiv | Opcode::Urem), args) => {
-                    let operands = args.iter().map(|&arg| self.cx.number(arg)).collect();
-                    Some((opcode, self.cx.func().dfg.value_type(leaf), operands))
-                }
-                _ => None,
-            },
-        }
-    }
-
-    /// Proves `goal` for each of the two values that `word` may have been chosen from.
+    /// Proves `goal` for each of the two values that a word of it may have been chosen from.
     fn prove_by_cases(
         &mut self,
         scope: Scope,
         goal: &Sum,
-        (word, factor): (Reading, i64),
+        (id, factor): (usize, i64),
         steps: u8,
     ) -> bool {
+        let word = self.ranges.readings[id];
         let atom = self.numbering().atom(word.number.base);
         let Some(Atom::Operation {
             shape,
@@ -306,9 +129,15 @@ impl Query<'_, '_> {
         let conditions = [condition, condition.map(Claim::negated)];
         arms.into_iter().zip(conditions).all(|(arm, condition)| {
             let scope = condition.map_or(scope, |it| self.ranges.facts.assume(scope, it));
+            let known = self.ranges.readings.len();
             let arm = self.read(scope, arm, word.ty, word.signed);
-            let case = goal.clone().with(word, -factor).with(arm, factor);
-            self.prove(scope, &case, steps)
+            let case = goal
+                .with(&word, -factor)
+                .and_then(|it| it.with(&arm, factor));
+            let holds = case.is_some_and(|case| self.prove(scope, &case, steps));
+            // What was read in this case may rest on its condition.
+            self.ranges.readings.truncate(known);
+            holds
         })
     }
 
@@ -326,23 +155,5 @@ impl Query<'_, '_> {
             _ => (IntCC::NotEqual, flag, Linear::default(), ty),
         };
         Claim { cc, lhs, rhs, ty }
-    }
-
-    /// Whether the checked arithmetic with these operands stays within `ty`, going by their bounds.
-    pub(super) fn cannot_overflow(
-        &mut self,
-        scope: Scope,
-        opcode: Opcode,
-        operands: [Linear; 2],
-        ty: Type,
-    ) -> bool {
-        let (plain, signed) = ir::checked_arithmetic(opcode).expect("it detects overflow");
-        let [a, b] = operands.map(|it| self.bounds(scope, it, ty).read(signed));
-        let exact: Option<Interval> = match plain {
-            Opcode::Iadd => a.plus(b),
-            Opcode::Isub => a.plus(b.negated()),
-            _ => a.times(b),
-        };
-        exact.is_some_and(|exact| exact.fits(ty, signed))
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::cfg::{Edge, Structure};
 use crate::context::Context;
-use crate::ir::{self, Test};
+use crate::ir::{self, Comparison, Test};
 use crate::ranges::Ranges;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Opcode, Value, ValueDef};
@@ -53,7 +53,7 @@ pub(super) struct Planner {
 }
 
 impl Planner {
-    pub fn new(cx: &mut Context, order: &[Block], uses_ranges: bool) -> Self {
+    pub fn new(cx: &Context, order: &[Block], uses_ranges: bool) -> Self {
         let (mut passed, mut headers) = (EntitySet::new(), EntitySet::new());
         for &block in order {
             passed.insert(block);
@@ -63,7 +63,7 @@ impl Planner {
         Self {
             headers,
             sizes: SecondaryMap::new(),
-            ranges: uses_ranges.then(|| Ranges::for_sweep(cx)),
+            ranges: uses_ranges.then(Ranges::for_paths),
         }
     }
 
@@ -143,9 +143,35 @@ impl Planner {
             return None;
         }
         let test = Test::of(cx.func(), ir::terminator(cx.func(), block))?;
-        let taken = (self.ranges.as_mut()?).decide_on_entry(cx, entry, test.condition)?;
+        let ranges = self.ranges.as_mut()?;
+        if !is_familiar(cx, entry, test.condition) {
+            return None;
+        }
+        let taken = ranges.decide_on_entry(cx, entry, test.condition)?;
         Some(Edge::new(block, (!taken).into()))
     }
+}
+
+/// Whether what `condition` compares, once `entry` has been taken, is a slot's address or has just
+/// been tested. Nothing else is worth asking the range analysis about.
+fn is_familiar(cx: &Context, entry: Edge, condition: Value) -> bool {
+    let func = cx.func();
+    let subject = Comparison::of(func, condition, true).lhs;
+    let subject = match func.dfg.value_def(subject) {
+        ValueDef::Param(owner, position) if owner == entry.target(func) => cx.arg(entry, position),
+        _ => Some(subject),
+    };
+    let definition = subject.and_then(|it| ir::defining_inst(func, it));
+    let edges = core::iter::successors(Some(entry), |edge| cx.graph().sole_pred(edge.from));
+    let mut tests =
+        (edges.take(MAX_BLOCKS)).filter_map(|it| Test::of(func, ir::terminator(func, it.from)));
+    definition.is_some_and(|it| matches!(ir::opcode(func, it), Opcode::StackAddr | Opcode::Iconst))
+        || tests.any(|test| {
+            let earlier = Comparison::of(func, test.condition, true);
+            subject == Some(test.condition)
+                || subject == Some(earlier.lhs)
+                || subject == earlier.rhs
+        })
 }
 
 /// Whether the first branch of `path` leaves the loop that `header` heads.
