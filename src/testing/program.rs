@@ -1,8 +1,8 @@
 //! Functions with their inputs, and the judgement of an optimised version of them.
 
 use super::oracle::{self, Difference, Effects, Fault, Image, Input, Verdict};
-use crate::Promises;
 use crate::text::catch_panic;
+use crate::{DataObject, Promises, Symbol};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::Function;
@@ -17,6 +17,8 @@ pub struct Program {
     pub functions: Vec<Function>,
     /// What the optimiser is told about callees.
     pub effects: Effects,
+    /// What it is told about symbols.
+    pub objects: Vec<(Symbol, DataObject)>,
     /// What it is promised about the function that the inputs call.
     pub promises: Promises,
     /// The runs to make.
@@ -110,6 +112,7 @@ pub struct Rewrite<'a> {
     stock: OnceCell<Option<Vec<Function>>>,
     /// Whether calls may have been inlined, so that the functions are judged as [one](Image::seamless).
     pub is_seamless: bool,
+    staleness_limit: Option<u32>,
 }
 
 impl<'a> Rewrite<'a> {
@@ -126,12 +129,22 @@ impl<'a> Rewrite<'a> {
             finished: None,
             stock: OnceCell::new(),
             is_seamless: false,
+            staleness_limit: None,
         };
         match with_cranelift(optimised, isa) {
             Err(message) if rewrite.stock().is_some() => return Err(Failure::Crash(message)),
             finished => rewrite.finished = finished.ok(),
         }
         Ok(rewrite)
+    }
+
+    /// Holds endless runs to the staleness limit with which the functions were optimised. Only a
+    /// limit well below the fuel can be judged.
+    pub fn with_staleness_limit(self, limit: u32) -> Self {
+        Self {
+            staleness_limit: Some(limit),
+            ..self
+        }
     }
 
     fn stock(&self) -> Option<&[Function]> {
@@ -166,7 +179,15 @@ impl<'a> Rewrite<'a> {
         let mut evidence = Evidence::default();
         for (index, input) in inputs.iter().enumerate() {
             let expected = reference.run(input, fuel);
-            let compare = |image: &Image| oracle::compare(&reference, &expected, image, input);
+            let compare = |image: &Image| {
+                let verdict = oracle::compare(&reference, &expected, image, input);
+                let (Verdict::Same, Some(limit)) = (&verdict, self.staleness_limit) else {
+                    return verdict;
+                };
+                let staleness =
+                    oracle::compare_staleness(&reference, &expected, image, input, limit);
+                staleness.map_or_else(Verdict::Different, |()| Verdict::Same)
+            };
             let failure = |after_cranelift, difference| Failure::Miscompile {
                 input: index,
                 after_cranelift,

@@ -105,6 +105,7 @@ fn amend(case: &mut Case, signature: &Signature, keyword: &str, rest: &str) -> R
         "memory" => case.input.cells.extend(cells(rest, UNMAPPED)?),
         "expect" => case.ending = Some(ending(rest, signature)?),
         "leaves" => case.leaves.extend(cells(rest, READ_ONLY)?),
+        "symbols" if rest == "aliased" => case.input.symbols_alias = true,
         "signal" => {
             let (address, period) = rest
                 .split_once(' ')
@@ -190,6 +191,9 @@ pub fn input_text(input: &Input) -> String {
             value.ty(),
             spell(value)
         );
+    }
+    if input.symbols_alias {
+        text += "; symbols: aliased\n";
     }
     if let Some(Signal { address, period }) = input.signal {
         _ = writeln!(text, "; signal: {address:#x} {period}");

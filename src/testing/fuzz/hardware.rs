@@ -63,14 +63,13 @@ pub fn on_hardware(program: &Program, optimised: &Function, fuel: u64) -> Result
         };
         let code = compile(optimised)?;
         for (input, trace) in &runs {
-            let differs = |code| difference(code, input, trace, program.promises.traps_are_fatal);
+            let differs =
+                |code: &_| difference(code, input, trace, program.promises.traps_are_fatal);
             match differs(&code)? {
                 None => agreement.runs += 1,
-                Some(what) => {
-                    let stock = compile(&program.functions[0])?;
-                    let is_excused =
-                        difference(&stock, input, trace, program.promises.traps_are_fatal)?
-                            .is_some();
+                Some((gravity, what)) => {
+                    let stock = differs(&compile(&program.functions[0])?)?;
+                    let is_excused = stock.is_some_and(|(other, _)| other >= gravity);
                     ensure!(
                         is_excused,
                         "machine code at {level} differs from the oracle: {what}"
@@ -99,12 +98,20 @@ fn needs_the_oracle(func: &Function) -> bool {
     })
 }
 
+/// How much a difference matters. Stock Cranelift's excuses none that is worse.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Gravity {
+    /// A back end that folds a load into its user reports the user's source location.
+    Location,
+    Behaviour,
+}
+
 fn difference(
     code: &native::Program,
     input: &Input,
     trace: &Trace,
     traps_are_fatal: bool,
-) -> Result<Option<String>> {
+) -> Result<Option<(Gravity, String)>> {
     let pages = Pages::lock()?;
     pages.fill(&input.heap())?;
     let call = Call {
@@ -116,15 +123,22 @@ fn difference(
     };
     let is_alike = match (&trace.ending, outcome) {
         (expected, Outcome::Returned { values, .. }) => *expected == Ending::Return(values.clone()),
-        // A back end that folds a load into its user reports the user's source location.
         (Ending::Trap(expected, _), Outcome::Trapped { code, .. }) => expected == code,
         _ => false,
     };
     if !is_alike {
-        return Ok(Some(format!("expected {}, but it {outcome}", trace.ending)));
+        let what = format!("expected {}, but it {outcome}", trace.ending);
+        return Ok(Some((Gravity::Behaviour, what)));
     }
+    let misplaced = match (&trace.ending, outcome) {
+        (Ending::Trap(_, expected), Outcome::Trapped { srcloc, .. }) if expected != srcloc => {
+            let what = format!("expected {}, but it is at {srcloc}", trace.ending);
+            Some((Gravity::Location, what))
+        }
+        _ => None,
+    };
     if traps_are_fatal && matches!(trace.ending, Ending::Trap(..)) {
-        return Ok(None);
+        return Ok(misplaced);
     }
     let expected = trace
         .heap()
@@ -133,9 +147,10 @@ fn difference(
         .iter()
         .map(|bytes| u64::from_ne_bytes(*bytes));
     let mut words = expected.zip(pages.words()).zip((HEAP..).step_by(8));
-    Ok(words.find_map(|((expected, actual), address)| {
+    let changed = words.find_map(|((expected, actual), address)| {
         let actual = actual.load(Relaxed);
         let differs = expected != actual && !is_stack_address(expected);
         differs.then(|| format!("expected {expected:#x} at {address:#x}, got {actual:#x}"))
-    }))
+    });
+    Ok(changed.map(|what| (Gravity::Behaviour, what)).or(misplaced))
 }

@@ -23,7 +23,11 @@ pub fn program_text(program: &Program) -> String {
             false => format!("{{\n    ; {keyword}: {}\n", words.join(" ")),
         };
         text += "\n";
-        text += &function_text(func).replacen("{\n", &opening, 1);
+        for line in function_text(func).replacen("{\n", &opening, 1).lines() {
+            text += line;
+            text.extend(object_comment(program, line));
+            text += "\n";
+        }
         text.extend(
             program
                 .inputs
@@ -33,6 +37,15 @@ pub fn program_text(program: &Program) -> String {
         );
     }
     text
+}
+
+/// The declaration that belongs after `line`, if it defines a symbol for an object.
+fn object_comment(program: &Program, line: &str) -> Option<String> {
+    let name = line.split_once(" = symbol ")?.1.split_once('%')?.1;
+    let name = Callee::Testcase(name.split('+').next()?.into());
+    let (_, object) = program.objects.iter().find(|(symbol, _)| *symbol == name)?;
+    let readonly = if object.readonly { " readonly" } else { "" };
+    Some(format!(" ; object: {}{readonly}", object.size))
 }
 
 fn list(ids: &[u32]) -> String {

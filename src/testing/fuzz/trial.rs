@@ -4,10 +4,11 @@ use super::print::program_text;
 use crate::cfg::Structure;
 use crate::testing::dice::Dice;
 use crate::testing::oracle::Difference;
-use crate::testing::program::{Evidence, Failure, Program};
+use crate::testing::program::{Evidence, Failure, Program, Rewrite};
 use crate::testing::{generator, shrink};
 use crate::text::{Header, Target, catch_panic, remark_text};
 use crate::{Callee, Inference, Optimizer, Options, Pass, Remark};
+use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use std::fmt::Write;
@@ -80,6 +81,8 @@ pub struct Trial {
     machine: &'static Machine,
     verify: bool,
     native: bool,
+    /// Whether to take the result through Cranelift's back end.
+    lowers: bool,
     bisect_limit: Option<usize>,
 }
 
@@ -117,6 +120,7 @@ impl Trial {
             machine,
             verify: plan.verify,
             native: plan.native,
+            lowers: dice.chance(10),
             bisect_limit: None,
         }
     }
@@ -135,6 +139,9 @@ impl Trial {
         for (callee, effects) in &self.program.effects {
             optimizer.declare(callee.clone(), effects.clone());
         }
+        for (symbol, object) in &self.program.objects {
+            optimizer.declare_object(symbol.clone(), Some(*object));
+        }
         let mut func = self.program.functions[0].clone();
         let run = || {
             Ok(optimizer
@@ -150,8 +157,12 @@ impl Trial {
     /// Optimises the program and judges the result.
     pub fn run(&self) -> Result<(Evidence, Vec<Remark>), Failure> {
         let (func, remarks) = self.optimize()?;
-        let judge =
-            |program: &Program| program.judge(slice::from_ref(&func), &*self.machine.isa, FUEL);
+        let rewrite = Rewrite::new(
+            &self.program.functions,
+            slice::from_ref(&func),
+            &*self.machine.isa,
+        )?;
+        let judge = |it: &Program| rewrite.judge(&it.effects, &it.promises, &it.inputs, FUEL);
         let evidence = match judge(&self.program) {
             // A load in a loop that can never repeat is no poll, so nothing may change what it reads.
             Err(Failure::Miscompile {
@@ -167,11 +178,29 @@ impl Trial {
             }
             verdict => verdict,
         }?;
+        if self.lowers
+            && let Err(message) = self.lower(&func)
+            && self.lower(&self.program.functions[0]).is_ok()
+        {
+            return Err(Failure::Crash(format!(
+                "Cranelift cannot compile the result: {message}"
+            )));
+        }
         if self.native {
             let compared = super::on_hardware(&self.program, &func, FUEL);
             compared.map_err(|error| Failure::Crash(format!("{error:#}")))?;
         }
         Ok((evidence, remarks))
+    }
+
+    fn lower(&self, func: &Function) -> Result<(), String> {
+        let mut context = Context::for_function(func.clone());
+        catch_panic(
+            || match context.compile(&*self.machine.isa, &mut Default::default()) {
+                Ok(_) => Ok(()),
+                Err(error) => Err(error.inner.to_string()),
+            },
+        )?
     }
 
     /// Whether constants alone show that some loop never takes its back edge.

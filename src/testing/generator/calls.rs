@@ -58,7 +58,7 @@ fn effects_of(callee: &Callee, dice: &mut Dice) -> Option<CallEffects> {
 }
 
 impl Builder<'_, '_> {
-    fn import(&mut self, name: &str) -> FuncRef {
+    pub fn import(&mut self, name: &str) -> FuncRef {
         let name = ExternalName::testcase(name);
         let known = self
             .b

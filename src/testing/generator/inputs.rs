@@ -39,6 +39,8 @@ pub fn draw(style: &Style, dice: &mut Dice) -> Input {
         (header::MODES + 8, mode(dice).into()),
         (header::MAILBOX, layout::CELLS as i64),
         (header::SIGNAL, 0),
+        (header::ZEROS, 0),
+        (header::ONES, -1),
     ];
     let near = dice.range(0, MAX_TRIPS) as i32;
     let edge = dice.weighted(&[
@@ -60,6 +62,7 @@ pub fn draw(style: &Style, dice: &mut Dice) -> Input {
         cells: fields
             .map(|(offset, value)| (layout::CONTEXT + offset as u64, I64(value)))
             .to_vec(),
+        symbols_alias: !style.declares_objects && dice.chance(50),
         signal: style.polls.then(|| Signal {
             address: layout::CONTEXT + header::SIGNAL as u64,
             period: dice.range(1, 12) as u32,

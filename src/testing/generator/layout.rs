@@ -62,8 +62,13 @@ pub mod header {
     pub const MAILBOX: i32 = 96;
     /// The flag that another thread raises.
     pub const SIGNAL: i32 = 104;
+    /// A word of zeros and a word of ones, which nothing writes but a second thread.
+    pub const ZEROS: i32 = 112;
+    pub const ONES: i32 = 120;
     pub const CELLS: i32 = 128;
 }
+
+pub const SYMBOLS: [&str; 2] = ["left", "right"];
 
 pub const MAX_TRIPS: i64 = 40;
 pub const MAX_LENGTH: i64 = 96;

@@ -12,6 +12,7 @@ mod calls;
 mod conditions;
 mod control;
 mod crowd;
+mod exposures;
 mod indices;
 mod inputs;
 mod integers;
@@ -22,6 +23,7 @@ mod polls;
 mod slots;
 mod statements;
 mod style;
+mod waits;
 
 pub use polls::polls_are_intact;
 
@@ -41,6 +43,7 @@ pub fn generate(dice: &mut Dice) -> Program {
     Program {
         functions: std::iter::once(func).chain(callees).collect(),
         effects,
+        objects: style.objects(),
         promises,
         inputs,
     }

@@ -2,7 +2,8 @@
 
 use super::builder::Builder;
 use super::indices::Index;
-use super::layout::{Area, Param, header};
+use super::layout::{Area, Param, SYMBOLS, header};
+use crate::compat::release;
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I32X4, I64, I128};
 use cranelift_codegen::ir::{
     AliasRegionData, Endianness, ExternalName, GlobalValueData, InstBuilder, MemFlagsData,
@@ -145,10 +146,10 @@ impl Builder<'_, '_> {
     pub fn field(&mut self, ty: Type, offset: i32) -> Value {
         let mut address = self.header_address(Area::Fields, offset);
         if self.style.frozen {
-            address.flags.set_readonly();
+            address.flags = release::switch(address.flags, |it| it.readonly = true);
         }
         if address.flags.notrap() && self.dice.chance(30) {
-            address.flags.set_can_move();
+            address.flags = release::switch(address.flags, |it| it.can_move = true);
         }
         self.load_at(ty, address)
     }
@@ -209,15 +210,15 @@ impl Builder<'_, '_> {
         }
         let stride = place.index.map_or(8, |index| index.scale as i32);
         if self.style.aligned && size <= stride && offset % size == 0 {
-            address.flags.set_aligned();
+            address.flags = release::switch(address.flags, |it| it.aligned = true);
         }
         address
     }
 
     /// An address in a symbol, through a global value of its own.
-    fn symbol(&mut self, which: usize) -> Value {
+    pub fn symbol(&mut self, which: usize) -> Value {
         let symbol = self.b.create_global_value(GlobalValueData::Symbol {
-            name: ExternalName::testcase(["left", "right"][which]),
+            name: ExternalName::testcase(SYMBOLS[which]),
             offset: self.dice.pick(&[0, 0, 8]).into(),
             colocated: true,
             tls: false,
@@ -259,10 +260,10 @@ impl Builder<'_, '_> {
         let mut address = self.data_address(place);
         let is_cell = place.base == Base::Cells && place.index.is_none();
         if is_cell && address.flags.notrap() && self.dice.chance(15) {
-            address.flags.set_can_move();
+            address.flags = release::switch(address.flags, |it| it.can_move = true);
         }
         if place.base == Base::Exclusive && self.style.initialises_readonly {
-            address.flags.set_readonly();
+            address.flags = release::switch(address.flags, |it| it.readonly = true);
         }
         let Address {
             base,

@@ -6,9 +6,7 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};
-use cranelift_codegen::ir::{
-    Function, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData, StackSlotKind, TrapCode,
-};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, TrapCode};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 
 impl Builder<'_, '_> {
@@ -35,13 +33,8 @@ impl Builder<'_, '_> {
 
     /// A poll that Cranelift alone would keep apart from the last one, by a store that passes remove.
     pub fn poll_again(&mut self) {
-        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, 8, 3);
-        let slot = self.b.create_sized_stack_slot(slot);
-        let address = self.b.ins().stack_addr(I64, slot, 0);
-        let value = self.integer(I64);
-        self.b
-            .ins()
-            .store(MemFlagsData::trusted(), value, address, 0);
+        let (scratch, value) = (self.scratch(), self.integer(I64));
+        self.store_at(value, scratch);
         self.poll();
     }
 }

@@ -37,6 +37,10 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (15, 5, |builder| builder.copy()),
     (15, 4, |builder| builder.repoint()),
     (12, 4, |builder| builder.change_field()),
+    (10, 6, |builder| builder.separated_accesses()),
+    (4, 6, |builder| builder.guarded_movable_load()),
+    (2, 6, |builder| builder.two_symbols()),
+    (7, 8, |builder| builder.wait()),
 ];
 
 pub fn draw_repertoire(dice: &mut Dice) -> Vec<(i64, Statement)> {

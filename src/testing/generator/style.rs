@@ -1,8 +1,9 @@
 //! What the flags of one program claim, as if one front end had emitted it.
 
-use super::layout::{Area, Param};
+use super::layout::{Area, Param, SYMBOLS};
 use crate::testing::dice::Dice;
-use crate::{ParamPromise, Promises, Regions};
+use crate::testing::oracle::PAGE;
+use crate::{DataObject, ParamPromise, Promises, Regions, Symbol};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tagging {
@@ -37,6 +38,8 @@ pub struct Style {
     /// Whether loads from the exclusive array say `readonly` although the function writes it, as
     /// Wasmtime's do for the headers of objects.
     pub initialises_readonly: bool,
+    /// Whether symbols are declared to be objects. If not, they may name the same bytes.
+    pub declares_objects: bool,
 }
 
 impl Style {
@@ -61,6 +64,7 @@ impl Style {
             polls,
             crowded: dice.chance(14),
             initialises_readonly: !wild && !forgetful && dice.chance(15),
+            declares_objects: dice.chance(50),
         }
     }
 
@@ -70,6 +74,12 @@ impl Style {
             (Tagging::Coarse, Area::First | Area::Second) => Some(Area::Cells as u32),
             _ => Some(area as u32),
         }
+    }
+
+    pub fn objects(&self) -> Vec<(Symbol, DataObject)> {
+        let declare = |name: &str| (Symbol::Testcase(name.into()), DataObject::new(PAGE as u64));
+        let declared = SYMBOLS.into_iter().filter(|_| self.declares_objects);
+        declared.map(declare).collect()
     }
 
     pub fn promises(&self, dice: &mut Dice) -> Promises {

@@ -174,6 +174,7 @@ impl Machine<'_> {
             region: flags.alias_region().map(|region| regions[region].user_id),
             activation: self.frame().activation,
             epoch: self.epoch,
+            iteration: self.iterations,
         });
     }
 

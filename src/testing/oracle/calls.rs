@@ -98,6 +98,9 @@ impl<'a> Machine<'a> {
         self.activations.push(Activation {
             depth: self.frames.len(),
             quiet: effects.writes == Reach::Nothing || self.is_quiet(),
+            is_declared_quiet: effects.writes == Reach::Nothing && !effects.inferred
+                || (self.frames.last())
+                    .is_some_and(|it| self.activations[it.activation as usize].is_declared_quiet),
         });
         self.memory.push_frame(func);
         self.frames.push(Frame {

@@ -28,6 +28,10 @@ pub enum Difference {
     InventedLoad { address: u64 },
     /// It loaded the signal more or less often.
     Polls { expected: u32, actual: u32 },
+    /// It went this long without reading a word through which another thread can stop it.
+    Stale { address: u64, iterations: u32 },
+    /// It went this long without making a store that another thread may be waiting for.
+    Unwritten { address: u64, iterations: u32 },
     /// It added, dropped, changed or reordered an access to a volatile region.
     Volatile { index: usize },
 }
@@ -73,6 +77,20 @@ impl fmt::Display for Difference {
             Self::Polls { expected, actual } => {
                 write!(f, "expected {expected} loads of the signal, got {actual}")
             }
+            Self::Stale {
+                address,
+                iterations,
+            } => write!(
+                f,
+                "another thread's store to {address:#x} goes unseen for {iterations} iterations"
+            ),
+            Self::Unwritten {
+                address,
+                iterations,
+            } => write!(
+                f,
+                "a store to {address:#x} is held back for {iterations} iterations"
+            ),
             Self::Volatile { index } => write!(f, "volatile access {index} differs"),
         }
     }

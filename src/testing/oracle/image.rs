@@ -1,14 +1,15 @@
 //! Functions linked to each other, ready to run.
 
-use super::machine::Machine;
+use super::machine::{ForeignStore, Machine};
 use super::trace::{ObserverKind, Trace};
 use super::{Ending, Input, memory, undefined};
 use crate::text::catch_panic;
 use crate::{CallEffects, Callee, Promises};
-use cranelift_codegen::entity::PrimaryMap;
+use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, LibCall,
+    Block, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData, LibCall,
 };
+use cranelift_codegen::traversals::Dfs;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 
@@ -28,6 +29,8 @@ pub struct Image<'a> {
     pub(super) targets: Vec<Target<'a>>,
     /// For each function, the position in `targets` of each import.
     pub(super) imports: Vec<PrimaryMap<FuncRef, usize>>,
+    /// For each function, the position of each block in a postorder.
+    pub(super) postorders: Vec<SecondaryMap<Block, usize>>,
     /// The names of the global symbols.
     pub(super) symbols: Vec<String>,
     promises: &'a Promises,
@@ -101,7 +104,15 @@ impl<'a> Image<'a> {
                 .keys()
                 .filter_map(|global| symbol(func, global))
         });
+        let postorder = |func: &&Function| {
+            let mut positions = SecondaryMap::new();
+            for (position, block) in Dfs::new().post_order_iter(func).enumerate() {
+                positions[block] = position;
+            }
+            positions
+        };
         Self {
+            postorders: functions.iter().map(postorder).collect(),
             symbols: symbols
                 .map(|(name, _)| name)
                 .collect::<BTreeSet<_>>()
@@ -145,7 +156,18 @@ impl<'a> Image<'a> {
 
     /// Interprets about `fuel` instructions at most.
     pub fn run(&self, input: &Input, fuel: u64) -> Trace {
+        self.run_beside(input, fuel, None)
+    }
+
+    /// [`Self::run`], with a second thread that makes `store`.
+    pub(super) fn run_beside(
+        &self,
+        input: &Input,
+        fuel: u64,
+        store: impl Into<Option<ForeignStore>>,
+    ) -> Trace {
         let mut machine = Machine::new(self, input, fuel);
+        machine.foreign_store = store.into();
         // cranelift-interpreter panics on the opcodes and types that it lacks.
         let ending = catch_panic(|| machine.run(input)).unwrap_or_else(Ending::Unsupported);
         machine.finish(ending)
@@ -160,13 +182,18 @@ impl<'a> Image<'a> {
         self.promises
     }
 
-    pub(super) fn symbol_address(&self, func: &Function, global: GlobalValue) -> u64 {
+    pub(super) fn symbol_address(
+        &self,
+        func: &Function,
+        global: GlobalValue,
+        all_alias: bool,
+    ) -> u64 {
         let (name, offset) = symbol(func, global).expect("the verifier demands a symbol");
         let number = self
             .symbols
             .binary_search(&name)
             .expect("all symbols are listed");
-        memory::symbol_address(number).wrapping_add_signed(offset)
+        memory::symbol_address(if all_alias { 0 } else { number }).wrapping_add_signed(offset)
     }
 
     pub(super) fn address_of(target: usize) -> u64 {

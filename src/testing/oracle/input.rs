@@ -26,6 +26,8 @@ pub struct Input {
     pub cells: Vec<(u64, DataValue)>,
     /// A flag that another thread raises.
     pub signal: Option<Signal>,
+    /// Whether all global symbols name the same bytes.
+    pub symbols_alias: bool,
 }
 
 /// Stands in for a second thread: a byte that reads as 1 on every `period`th load, else as 0.

@@ -30,12 +30,27 @@ pub struct Frame<'a> {
     pub is_seamless: bool,
 }
 
+/// A store that another thread makes.
+#[derive(Clone, Copy)]
+pub struct ForeignStore {
+    pub address: u64,
+    pub len: usize,
+    pub bits: u128,
+    /// How many steps the run has taken by then.
+    pub after: u64,
+}
+
 pub struct Machine<'a> {
     pub image: &'a Image<'a>,
     pub frames: Vec<Frame<'a>>,
     pub memory: Memory,
     pub signal: Option<Signal>,
     pub signal_loads: u32,
+    /// Whether all symbols name the same bytes.
+    symbols_alias: bool,
+    pub foreign_store: Option<ForeignStore>,
+    foreign_store_iteration: Option<u32>,
+    pub iterations: u32,
     pub epoch: u32,
     pub steps: u64,
     pub events: Vec<Event>,
@@ -53,6 +68,10 @@ impl<'a> Machine<'a> {
             memory: Memory::new(&input.heap(), image.symbols.len()),
             signal: input.signal,
             signal_loads: 0,
+            symbols_alias: input.symbols_alias,
+            foreign_store: None,
+            foreign_store_iteration: None,
+            iterations: 0,
             epoch: 0,
             steps: 0,
             events: Vec::new(),
@@ -78,6 +97,8 @@ impl<'a> Machine<'a> {
             is_seamless: self.image.is_seamless,
             is_cut_short: self.steps >= self.fuel,
             signal_loads: self.signal_loads,
+            iterations: self.iterations,
+            foreign_store_iteration: self.foreign_store_iteration,
             ending,
             events: self.events,
             steps: self.steps,
@@ -89,6 +110,10 @@ impl<'a> Machine<'a> {
 
     pub fn burn(&mut self, fuel: u64) -> Step {
         self.steps += fuel;
+        if let Some(store) = self.foreign_store.take_if(|it| it.after <= self.steps) {
+            self.memory.write(store.address, store.len, store.bits);
+            self.foreign_store_iteration = Some(self.iterations);
+        }
         match self.steps < self.fuel {
             true => Ok(()),
             false => Err(Ending::OutOfFuel),
@@ -99,67 +124,69 @@ impl<'a> Machine<'a> {
         let (func, inst) = (self.func(), self.frame().inst);
         let data = &func.dfg.insts[inst];
         let opcode = data.opcode();
-        let result = match *data {
-            InstructionData::Jump { destination, .. } => {
-                self.branch(destination, &[])?;
-                let is_stuck = self.frame().inst == inst;
-                return if is_stuck {
-                    Err(Ending::OutOfFuel)
-                } else {
-                    Ok(())
-                };
-            }
-            InstructionData::Brif { arg, blocks, .. } => {
-                return self.branch(blocks[usize::from(self.bits(arg) == 0)], &[]);
-            }
-            InstructionData::BranchTable { arg, table, .. } => {
-                let table = &func.dfg.jump_tables[table];
-                let listed = table.as_slice().get(self.bits(arg) as usize);
-                return self.branch(*listed.unwrap_or(&table.default_block()), &[]);
-            }
-            InstructionData::UnaryImm { imm, .. } => imm.bits() as u128,
-            InstructionData::StackAddr {
-                stack_slot, offset, ..
-            } => {
-                let base = slot_address(self.frames.len() - 1, stack_slot);
-                base.wrapping_add_signed(offset.into()).into()
-            }
-            InstructionData::FuncAddr { func_ref, .. } => {
-                Image::address_of(self.image.imports[self.frame().function][func_ref]).into()
-            }
-            InstructionData::UnaryGlobalValue { global_value, .. } => {
-                self.image.symbol_address(func, global_value).into()
-            }
-            InstructionData::Load { arg, offset, .. } => self.load(arg, offset.into())?,
-            InstructionData::Store { args, offset, .. } => self.store(args, offset.into())?,
-            _ => match opcode {
-                Opcode::AtomicLoad
-                | Opcode::AtomicStore
-                | Opcode::AtomicRmw
-                | Opcode::AtomicCas => self.atomic()?,
-                Opcode::Fence | Opcode::Debugtrap => self.barrier()?,
-                // The optimiser may add untagged ones.
-                Opcode::SequencePoint if !func.debug_tags.has(inst) => 0,
-                Opcode::SequencePoint => self.barrier()?,
-                Opcode::Bitcast => self.bitcast(),
-                Opcode::GetPinnedReg => self.pinned,
-                Opcode::SetPinnedReg => {
-                    self.pinned = self.bits(func.dfg.inst_args(inst)[0]);
-                    self.pinned
+        let result =
+            match *data {
+                InstructionData::Jump { destination, .. } => {
+                    self.branch(destination, &[])?;
+                    let is_stuck = self.frame().inst == inst;
+                    return if is_stuck {
+                        Err(Ending::OutOfFuel)
+                    } else {
+                        Ok(())
+                    };
                 }
-                Opcode::Return => return self.leave(&self.values(func.dfg.inst_args(inst))),
-                Opcode::StackSwitch
-                | Opcode::DynamicStackAddr
-                | Opcode::GetFramePointer
-                | Opcode::GetStackPointer
-                | Opcode::GetReturnAddress
-                | Opcode::GetExceptionHandlerAddress => {
-                    return Err(Ending::Unsupported(format!("`{opcode}` is not modelled")));
+                InstructionData::Brif { arg, blocks, .. } => {
+                    return self.branch(blocks[usize::from(self.bits(arg) == 0)], &[]);
                 }
-                _ if opcode.is_call() => return self.call(),
-                _ => return self.compute(),
-            },
-        };
+                InstructionData::BranchTable { arg, table, .. } => {
+                    let table = &func.dfg.jump_tables[table];
+                    let listed = table.as_slice().get(self.bits(arg) as usize);
+                    return self.branch(*listed.unwrap_or(&table.default_block()), &[]);
+                }
+                InstructionData::UnaryImm { imm, .. } => imm.bits() as u128,
+                InstructionData::StackAddr {
+                    stack_slot, offset, ..
+                } => {
+                    let base = slot_address(self.frames.len() - 1, stack_slot);
+                    base.wrapping_add_signed(offset.into()).into()
+                }
+                InstructionData::FuncAddr { func_ref, .. } => {
+                    Image::address_of(self.image.imports[self.frame().function][func_ref]).into()
+                }
+                InstructionData::UnaryGlobalValue { global_value, .. } => (self
+                    .image
+                    .symbol_address(func, global_value, self.symbols_alias))
+                .into(),
+                InstructionData::Load { arg, offset, .. } => self.load(arg, offset.into())?,
+                InstructionData::Store { args, offset, .. } => self.store(args, offset.into())?,
+                _ => match opcode {
+                    Opcode::AtomicLoad
+                    | Opcode::AtomicStore
+                    | Opcode::AtomicRmw
+                    | Opcode::AtomicCas => self.atomic()?,
+                    Opcode::Fence | Opcode::Debugtrap => self.barrier()?,
+                    // The optimiser may add untagged ones.
+                    Opcode::SequencePoint if !func.debug_tags.has(inst) => 0,
+                    Opcode::SequencePoint => self.barrier()?,
+                    Opcode::Bitcast => self.bitcast(),
+                    Opcode::GetPinnedReg => self.pinned,
+                    Opcode::SetPinnedReg => {
+                        self.pinned = self.bits(func.dfg.inst_args(inst)[0]);
+                        self.pinned
+                    }
+                    Opcode::Return => return self.leave(&self.values(func.dfg.inst_args(inst))),
+                    Opcode::StackSwitch
+                    | Opcode::DynamicStackAddr
+                    | Opcode::GetFramePointer
+                    | Opcode::GetStackPointer
+                    | Opcode::GetReturnAddress
+                    | Opcode::GetExceptionHandlerAddress => {
+                        return Err(Ending::Unsupported(format!("`{opcode}` is not modelled")));
+                    }
+                    _ if opcode.is_call() => return self.call(),
+                    _ => return self.compute(),
+                },
+            };
         if let Some(&value) = func.dfg.inst_results(inst).first() {
             let result = bytes::value(result, func.dfg.value_type(value));
             self.frame_mut().registers.0.set(value, result);
@@ -204,6 +231,9 @@ impl<'a> Machine<'a> {
             }
         });
         let args: SmallVec<[_; 8]> = args.collect();
+        let from = crate::ir::block_of(self.func(), self.frame().inst);
+        let postorder = &self.image.postorders[self.frame().function];
+        self.iterations += u32::from(postorder[block] >= postorder[from]);
         self.start_block(block, &args);
         Ok(())
     }

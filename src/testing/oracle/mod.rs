@@ -10,6 +10,8 @@
 //!   memory to be addressable;
 //! - the same accesses to volatile regions, and as many loads of the [`Signal`].
 //!
+//! Where neither stops, [`compare_staleness`] adds a second thread.
+//!
 //! A run whose reference has undefined behaviour proves nothing, and gets [`Verdict::Unknown`].
 
 mod access;
@@ -23,6 +25,7 @@ mod machine;
 mod memory;
 mod observed;
 mod registers;
+mod staleness;
 mod trace;
 mod undefined;
 mod vouched;
@@ -34,6 +37,7 @@ pub use difference::Difference;
 pub use image::{Effects, Image};
 pub use input::{HEAP, Input, PAGE, READ_ONLY, Signal, UNMAPPED};
 pub use memory::is_stack_address;
+pub use staleness::compare as compare_staleness;
 pub use trace::{Ending, Event, Fault, Trace};
 
 /// What one input shows.

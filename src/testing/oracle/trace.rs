@@ -22,6 +22,10 @@ pub struct Trace {
     /// Whether its image was [seamless](super::Image::seamless).
     pub(super) is_seamless: bool,
     pub(super) signal_loads: u32,
+    /// How many backward branches it took.
+    pub(super) iterations: u32,
+    /// How many it had taken when the second thread made its store, if that happened.
+    pub(super) foreign_store_iteration: Option<u32>,
     pub(super) memory: Vec<Object>,
     pub(super) accesses: Vec<Access>,
     pub(super) activations: Vec<Activation>,
@@ -181,6 +185,8 @@ pub(super) struct Access {
     pub activation: u32,
     /// How many barriers, and calls that may unmap memory, had come and gone.
     pub epoch: u32,
+    /// How many backward branches had been taken.
+    pub iteration: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -206,4 +212,6 @@ pub(super) struct Activation {
     pub depth: usize,
     /// Whether it is inside a call that writes nothing, which an optimiser may move or drop.
     pub quiet: bool,
+    /// Whether that was declared, and so promises that the call waits for no other thread.
+    pub is_declared_quiet: bool,
 }

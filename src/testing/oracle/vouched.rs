@@ -2,7 +2,9 @@
 
 use super::{Input, bytes};
 use crate::Promises;
-use cranelift_codegen::ir::{Function, InstructionData, Opcode, Value, ValueDef};
+use crate::ir::{self, Access, Effects};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use std::iter::successors;
 
 /// The first address of some bytes, and the one past them.
 pub type Span = (u64, u64);
@@ -17,7 +19,7 @@ pub fn by_promises(input: &Input, promises: &Promises) -> Vec<Span> {
 }
 
 /// What each `notrap can_move` load of `functions` claims, whether or not it runs. That is `None`
-/// unless its address is an argument of the run plus a constant.
+/// unless its address follows from the arguments of the run.
 pub fn by_movable_loads(functions: &[&Function], input: &Input) -> Vec<Option<Span>> {
     let mut spans = Vec::new();
     for (index, func) in functions.iter().enumerate() {
@@ -34,6 +36,7 @@ pub fn by_movable_loads(functions: &[&Function], input: &Input) -> Vec<Option<Sp
             } = func.dfg.insts[inst]
                 && func.dfg.mem_flags[flags].notrap()
                 && func.dfg.mem_flags[flags].can_move()
+                && !is_tied_to_its_place(func, inst, arg)
             {
                 let result = func.dfg.value_type(func.dfg.first_result(inst));
                 let ty = super::access::narrow_type(opcode).map_or(result, |(ty, _)| ty);
@@ -47,11 +50,29 @@ pub fn by_movable_loads(functions: &[&Function], input: &Input) -> Vec<Option<Sp
     spans
 }
 
+/// Whether `pointer` comes to exist so shortly before `load` that `can_move` claims no more than
+/// `notrap` does.
+fn is_tied_to_its_place(func: &Function, load: Inst, pointer: Value) -> bool {
+    let block = ir::block_of(func, load);
+    let mut earlier = successors(func.layout.prev_inst(load), |&it| func.layout.prev_inst(it));
+    let last_effect = earlier.find(|&inst| !Effects::is_pure(func, inst));
+    match func.dfg.value_def(pointer) {
+        ValueDef::Param(owner, _) => {
+            owner == block && last_effect.is_none() && func.layout.entry_block() != Some(block)
+        }
+        ValueDef::Result(inst, _) => {
+            last_effect == Some(inst)
+                && Access::of(func, inst).is_none_or(|load| !load.is_speculatable())
+        }
+        ValueDef::Union(..) => false,
+    }
+}
+
 fn span(start: u64, len: u32) -> Span {
     (start, start.saturating_add(len.into()))
 }
 
-/// The value of a sum of arguments and constants, up to `depth` additions deep.
+/// The value of sums and selections of arguments and constants, up to `depth` of them deep.
 fn evaluate(func: &Function, value: Value, input: &Input, depth: u32) -> Option<u64> {
     match func.dfg.value_def(value) {
         ValueDef::Param(block, position) if func.layout.entry_block() == Some(block) => {
@@ -66,6 +87,14 @@ fn evaluate(func: &Function, value: Value, input: &Input, depth: u32) -> Option<
                 let [left, right] =
                     args.map(|arg| evaluate(func, arg, input, depth.checked_sub(1)?));
                 Some(left?.wrapping_add(right?))
+            }
+            InstructionData::Ternary {
+                opcode: Opcode::Select,
+                args: [condition, yes, no],
+            } => {
+                let depth = depth.checked_sub(1)?;
+                let holds = evaluate(func, condition, input, depth)? != 0;
+                evaluate(func, if holds { yes } else { no }, input, depth)
             }
             _ => None,
         },
