@@ -105,7 +105,7 @@ pub(crate) struct Validity {
     pub provenance: bool,
     pub polls: bool,
     pub structure_builds: usize,
-    pub ssa_builds: usize,
+    pub ssa: bool,
 }
 
 /// A function, its analyses, and the edits that keep them valid.
@@ -388,8 +388,7 @@ impl<'a> Context<'a> {
             aliases,
             ..
         } = &mut *self.tables;
-        if self.valid.ssa_builds == 0 {
-            self.valid.ssa_builds += 1;
+        if !std::mem::replace(&mut self.valid.ssa, true) {
             ssa.build(self.func, graph, &aliases.effects);
         }
         ssa.settle(self.func, graph, &aliases.effects);

@@ -310,7 +310,7 @@ impl Context<'_> {
     }
 
     fn note_tail_removed(&mut self, first: Inst) {
-        if self.valid.ssa_builds > 0 {
+        if self.valid.ssa {
             let Tables { ssa, graph, .. } = &mut *self.tables;
             ssa.tail_removed(self.func, graph, first);
         }
@@ -325,7 +325,7 @@ impl Context<'_> {
             if let Change::Lost(block) = change {
                 tables.maybe_dead.push(block);
             }
-            if self.valid.ssa_builds > 0 {
+            if self.valid.ssa {
                 tables.ssa.block_changed(change);
             }
         }

@@ -218,7 +218,7 @@ impl Context<'_> {
     /// Takes `inst`, which is about to leave its place, out of MemorySSA.
     fn unlink(&mut self, inst: Inst) {
         self.edits += 1;
-        if self.valid.ssa_builds > 0 {
+        if self.valid.ssa {
             let Tables { ssa, graph, .. } = &mut *self.tables;
             ssa.inst_removed(self.func, graph, inst);
         }
@@ -234,7 +234,7 @@ impl Context<'_> {
     /// Puts `inst`, which has just taken its place, into MemorySSA.
     fn link(&mut self, inst: Inst) {
         self.edits += 1;
-        if self.valid.ssa_builds > 0 {
+        if self.valid.ssa {
             let Tables {
                 ssa,
                 graph,

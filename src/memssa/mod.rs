@@ -122,6 +122,8 @@ pub struct MemorySsa {
     blocks: SecondaryMap<Block, BlockNode>,
     pending: update::Pending,
     history: History,
+    /// How often it has been built from nothing, since this was last taken.
+    pub(crate) builds: usize,
 }
 
 /// Enough about past edits for the walker to tell which cached answers still hold.

@@ -36,6 +36,7 @@ pub(super) struct Pending {
 impl MemorySsa {
     /// Builds the form for the reachable blocks.
     pub(crate) fn build(&mut self, func: &Function, graph: &Graph, effects: &Effects) {
+        self.builds += 1;
         self.insts.clear();
         self.insts.resize(func.dfg.num_insts());
         self.blocks.clear();

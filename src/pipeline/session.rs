@@ -144,6 +144,7 @@ impl<'a> Session<'a> {
         let mut cx = Context::new(func, setup.isa, setup.promises, tables);
         cx.log.remarks = setup.options.remarks.then(Vec::new);
         cx.log.bisect_limit = setup.options.bisect_limit;
+        cx.tables.ssa.builds = 0;
         Self {
             cx,
             setup,
@@ -156,7 +157,7 @@ impl<'a> Session<'a> {
     }
 
     pub(crate) fn suspend(mut self) -> Suspended {
-        self.report.memory_ssa_builds += self.cx.valid.ssa_builds;
+        self.report.memory_ssa_builds += mem::take(&mut self.cx.tables.ssa.builds);
         Suspended {
             state: self.state(),
             is_prepared: self.checkpoint.is_some(),
@@ -238,7 +239,9 @@ impl<'a> Session<'a> {
         cx.delete_dead_blocks();
         cx.unshare_tables();
         self.movable = Some(Movable::settle(cx));
-        shield::survey(cx);
+        if edits == 0 {
+            shield::survey(cx);
+        }
         cx.guards = spectre::find_guards(cx.func);
         if edits == 0 && !self.progress.knows_polls && triage::may_have_cycle(cx) {
             cx.repeats = polls::repeats::find(cx);
@@ -340,7 +343,7 @@ impl<'a> Session<'a> {
         if triage::may_have_cycle(&self.cx) {
             self.find_polls()?;
         }
-        self.report.memory_ssa_builds += self.cx.valid.ssa_builds;
+        self.report.memory_ssa_builds += mem::take(&mut self.cx.tables.ssa.builds);
         let (setup, mut inlined) = (self.setup, mem::take(&mut self.report.inlined));
         self.timed("inline", |cx| {
             inliner.inline(cx, &mut inlined);
@@ -489,8 +492,8 @@ impl<'a> Session<'a> {
         if !self.progress.is_passed_over {
             self.shield()?;
         }
-        self.report.memory_ssa_builds += self.cx.valid.ssa_builds;
         self.report.lineage = self.cx.lineage();
+        self.report.memory_ssa_builds += mem::take(&mut self.cx.tables.ssa.builds);
         Ok(close_report(self.report, self.cx.log))
     }
 

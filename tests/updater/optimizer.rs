@@ -38,6 +38,29 @@ fn memory_ssa_is_built_once_for_the_whole_pipeline() {
 }
 
 #[test]
+fn a_second_build_of_memory_ssa_is_counted() {
+    // Inlining replaces the function wholesale, between a forwarding before it and one after.
+    let text = "function %get(i64) -> i64 {
+        block0(v0: i64):
+            v1 = load.i64 v0
+            return v1
+        }
+        function %f(i64) -> i64 {
+            fn0 = %get(i64) -> i64
+        block0(v0: i64):
+            store v0, v0
+            v1 = load.i64 v0
+            v2 = call fn0(v1)
+            return v2
+        }";
+    let mut options = Options::default();
+    options.pipeline = "forward,inline,forward".parse().unwrap();
+    let mut file = SourceFile::parse("test.clif", text).unwrap();
+    let reports = file.optimize(&*x86_64(), &options).unwrap();
+    assert_eq!(reports[1].memory_ssa_builds, 2);
+}
+
+#[test]
 fn output_depends_on_neither_the_thread_nor_earlier_runs() {
     let mut functions = kernels();
     functions

@@ -19,7 +19,7 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// How far machine code and the oracle agreed.
 #[derive(Debug, Default)]
 pub struct Agreement {
-    /// The number of runs that showed no difference.
+    /// The number of runs that showed no difference, or only stock Cranelift's in a source location.
     pub runs: usize,
     /// The differences in runs where stock Cranelift shows one too.
     pub excused: Vec<String>,
@@ -74,7 +74,10 @@ pub fn on_hardware(program: &Program, optimised: &Function, fuel: u64) -> Result
                         is_excused,
                         "machine code at {level} differs from the oracle: {what}"
                     );
-                    agreement.excused.push(format!("at {level}, {what}"));
+                    match gravity {
+                        Gravity::Location => agreement.runs += 1,
+                        Gravity::Behaviour => agreement.excused.push(format!("at {level}, {what}")),
+                    }
                 }
             }
         }

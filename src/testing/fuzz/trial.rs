@@ -211,7 +211,7 @@ impl Trial {
             structure.loops().len()
         };
         let folding = Self {
-            passes: ["simplify", "slots", "thread", "simplify"]
+            passes: ["simplify", "slots", "gvn", "thread", "checks", "simplify"]
                 .map(String::from)
                 .into(),
             bisect_limit: None,
