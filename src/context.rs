@@ -27,6 +27,8 @@ pub(crate) struct InstMarks {
     pub inlined: Option<NonZeroU32>,
     /// Whether it must run as often as it did in the input.
     pub poll: bool,
+    /// For a branch that ends the strips of a loop, how many iterations they have.
+    pub strip_length: u32,
     /// For a load that Cranelift could fold into its user in the input, that user.
     pub folds_into: PackedOption<Inst>,
 }
@@ -44,8 +46,10 @@ pub(crate) struct BlockMarks {
     pub roles: Roles,
     /// Whether triage has found it not worth the passes' time.
     pub skipped: bool,
-    /// Whether some transform has been applied to the loop.
-    pub transformed: bool,
+    /// A guard has shown that the loop runs at least this often.
+    pub min_iterations: u32,
+    /// How often the loop has been unswitched.
+    pub unswitches: u8,
     /// How many transforms the function had seen once the last one within the loop was made.
     pub changed_at: u32,
     /// How often the loop has been peeled or versioned.
@@ -126,6 +130,8 @@ pub struct Context<'a> {
     pub(crate) budget: Budget,
     /// The values that stand in for all others of their type once the budget is overdrawn.
     pub(crate) placeholders: Vec<(Type, Value)>,
+    /// See [`Options::staleness_limit`](crate::Options::staleness_limit).
+    pub(crate) staleness_limit: u32,
     /// The Spectre guards of the input.
     pub(crate) guards: Vec<Inst>,
     /// Loads of the input that Cranelift would merge with an earlier one, each with that one.
@@ -153,6 +159,7 @@ impl<'a> Context<'a> {
             edits: 0,
             budget: Budget::default(),
             placeholders: Vec::new(),
+            staleness_limit: 0,
             guards: Vec::new(),
             repeats: Vec::new(),
         }
@@ -497,9 +504,6 @@ impl<'a> Context<'a> {
             return false;
         }
         self.log.transforms += 1;
-        if let Some(header) = header {
-            self.tables.block_marks[header].transformed = true;
-        }
         if let Some(header) = header.or_else(|| self.last_known_header(inst?)) {
             self.tables.block_marks[header].changed_at = self.log.transforms as u32;
         }
@@ -569,6 +573,11 @@ impl<'a> Context<'a> {
             lineage.blocks[block] = (Some(self.source_of_block(block)), marks.roles);
         }
         lineage
+    }
+
+    /// Records `transform`, which belongs to one that has been given leave.
+    pub(crate) fn note(&mut self, transform: Transform, header: Option<Block>, inst: Option<Inst>) {
+        self.remark(transform, header, inst, None);
     }
 
     /// Records why `transform` was not applied.

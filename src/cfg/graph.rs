@@ -125,6 +125,12 @@ impl Graph {
         self.nodes[block].reachable
     }
 
+    /// A predecessor of `block` that is reachable without passing `block`.
+    pub(crate) fn reached_from(&self, block: Block) -> Option<Block> {
+        let node = &self.nodes[block];
+        node.parent.expand().filter(|_| node.reachable)
+    }
+
     /// The edges into `block` from reachable blocks.
     #[inline]
     pub fn preds(&self, block: Block) -> impl DoubleEndedIterator<Item = Edge> + Clone {

@@ -104,6 +104,21 @@ impl Structure {
         self.forest.loops.keys().rev()
     }
 
+    /// Like [`Self::loops`], with those of one parent in the reverse postorder of their headers.
+    pub(crate) fn loops_in_postorder(&self) -> Vec<Loop> {
+        let mut loops: Vec<_> = self.loops().collect();
+        loops.sort_unstable_by_key(|&lp| {
+            let Nesting {
+                first,
+                count,
+                depth,
+                ..
+            } = self.nesting[lp];
+            first + count - depth
+        });
+        loops
+    }
+
     /// The block through which `lp` is entered.
     pub fn header(&self, lp: Loop) -> Block {
         self.forest.loops[lp].header

@@ -16,6 +16,7 @@
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Effects};
+use crate::loops::Loop;
 use crate::remark::Transform;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Value};
 use cranelift_codegen::settings::OptLevel;
@@ -24,41 +25,40 @@ use rustc_hash::FxHashMap;
 /// A value is anchored once this many registers wait for it, or fewer if the loop has none to spare.
 const MAX_WAITING: i32 = 4;
 
-pub(crate) fn run(cx: &mut Context) {
+pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     if cx.isa().flags().opt_level() == OptLevel::None {
         return;
     }
-    for body in cx.innermost_loops() {
-        let mut pressure = None;
-        for &block in &body.blocks {
-            let func = cx.func();
-            let loads = func
-                .layout
-                .block_insts(block)
-                .filter_map(|inst| cx.access(inst));
-            let mut loads = loads.filter(|access| !access.is_store && !access.is_constant());
-            let Some(load) = loads
-                .nth(MAX_WAITING as usize)
-                .filter(|_| !cx.is_cold(block))
-            else {
-                continue;
-            };
-            drop(loads);
-            let unanchored_peak = schedule(func, block, i32::MAX).1;
-            if unanchored_peak <= MAX_WAITING {
-                continue;
-            }
-            let pressure = pressure.get_or_insert_with(|| body.pressure(cx));
-            let func = cx.func();
-            let spare = pressure.spare_between_calls(func.dfg.value_type(load.value));
-            let (anchors, peak) = schedule(func, block, spare.clamp(2, MAX_WAITING));
-            // Anchors also stop loads from folding into their users, so they must be needed.
-            let is_needed = unanchored_peak > spare.max(peak + 1);
-            if is_needed && cx.attempt(Transform::Anchor, Some(body.header), None) {
-                anchors
-                    .into_iter()
-                    .for_each(|(before, value)| anchor(cx, before, value));
-            }
+    let body = lp.body();
+    let mut pressure = None;
+    for &block in &body.blocks {
+        let func = cx.func();
+        let loads = func
+            .layout
+            .block_insts(block)
+            .filter_map(|inst| cx.access(inst));
+        let mut loads = loads.filter(|access| !access.is_store && !access.is_constant());
+        let Some(load) = loads
+            .nth(MAX_WAITING as usize)
+            .filter(|_| !cx.is_cold(block))
+        else {
+            continue;
+        };
+        drop(loads);
+        let unanchored_peak = schedule(func, block, i32::MAX).1;
+        if unanchored_peak <= MAX_WAITING {
+            continue;
+        }
+        let pressure = pressure.get_or_insert_with(|| lp.pressure(cx));
+        let func = cx.func();
+        let spare = pressure.spare_between_calls(func.dfg.value_type(load.value));
+        let (anchors, peak) = schedule(func, block, spare.clamp(2, MAX_WAITING));
+        // Anchors also stop loads from folding into their users, so they must be needed.
+        let is_needed = unanchored_peak > spare.max(peak + 1);
+        if is_needed && cx.attempt(Transform::Anchor, Some(body.header), None) {
+            anchors
+                .into_iter()
+                .for_each(|(before, value)| anchor(cx, before, value));
         }
     }
 }

@@ -7,6 +7,7 @@
 
 mod frequency;
 mod gain;
+mod latency;
 mod pressure;
 mod target;
 
@@ -16,6 +17,7 @@ use cranelift_codegen::ir::{Block, Inst};
 
 pub(crate) use frequency::{Frequencies, TYPICAL_ITERATIONS, branch_shares};
 pub(crate) use gain::Gain;
+pub(crate) use latency::carried_latency;
 pub(crate) use pressure::Pressure;
 pub(crate) use target::{
     CALL, MISPREDICTION, RegisterClass, SLOTS_PER_CYCLE, STORE_TO_LOAD, has_vector_moves, latency,

@@ -49,7 +49,9 @@ impl Pressure {
                             steering.insert(access.pointer);
                         }
                         Effect::Check | Effect::Branch => steering.insert_all(&args),
-                        Effect::Call(_) => calls = true,
+                        Effect::Call(_) => {
+                            calls |= results.first().is_none_or(|&it| !is_invariant(cx, it))
+                        }
                         _ => {}
                     }
                 }

@@ -24,6 +24,7 @@ mod bytes;
 mod convert;
 mod copy;
 mod dead_code;
+mod expand;
 mod growth;
 mod insts;
 mod params;
@@ -35,4 +36,5 @@ pub(crate) use convert::{
     can_extract, from_bits, has_zero, integer, narrow, overlay, to_bits, widen, zero,
 };
 pub use copy::BlockCopy;
+pub(crate) use expand::Expander;
 pub use variable::Variable;

@@ -16,6 +16,8 @@
 //! with one number are equal whenever they are computed from the same execution of each *leaf*,
 //! the opaque values under them. Numbers are found on demand, so most values never get one.
 
+mod algebra;
+
 use super::{Access, Effects, defining_inst, is_word, sign_extend};
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value};

@@ -29,13 +29,15 @@ impl ValueSet {
     }
 
     #[inline]
+    pub fn remove(&mut self, value: Value) {
+        let (word, bit) = word_and_bit(value);
+        self.words.entry(word).and_modify(|word| *word &= !bit);
+    }
+
+    #[inline]
     pub fn contains(&self, value: Value) -> bool {
         let (word, bit) = word_and_bit(value);
         self.words.get(&word).is_some_and(|word| word & bit != 0)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.words.is_empty()
     }
 
     pub fn contains_any(&self, values: &[Value]) -> bool {

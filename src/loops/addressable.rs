@@ -25,7 +25,7 @@ struct Span {
 
 /// The accesses that every path to a loop has made since the last barrier.
 #[derive(Default)]
-pub struct Addressable {
+pub(crate) struct Addressable {
     spans: FxHashMap<Base, Vec<Span>>,
     steps_left: usize,
 }
@@ -85,7 +85,8 @@ impl Addressable {
         Some(())
     }
 
-    fn record(&mut self, cx: &mut Context, inst: Inst) -> Option<()> {
+    /// Takes note of `inst`, which runs ahead of the loop with no barrier since.
+    pub fn record(&mut self, cx: &mut Context, inst: Inst) -> Option<()> {
         // A `can_move` load may have been hoisted here, and speaks for its own bytes alone.
         let access = cx.access(inst).filter(|access| !access.is_speculatable())?;
         let address = cx.location(&access).address?;

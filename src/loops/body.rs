@@ -8,8 +8,10 @@
 //!
 //! The preheader ends in the only jump into the loop, and the latch has the only edge back.
 
+use super::Invariance;
 use crate::cfg::Edge;
 use crate::context::Context;
+use crate::cost::{self, Pressure};
 use crate::ir;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
@@ -20,15 +22,16 @@ use smallvec::SmallVec;
 /// looking at each loop's whole body linear.
 pub const MAX_HEIGHT: u32 = 24;
 
-/// Names a loop by the jump that enters it, which outlives edits to other loops.
+/// Names a loop by its header, which outlives edits to it and to other loops.
 #[derive(Clone, Copy, Debug)]
 pub struct LoopEntry {
-    jump: Inst,
+    pub(super) header: Block,
     /// How many levels of loops lie inside it.
     pub height: u32,
 }
 
 /// The blocks of a loop, found afresh at a cost that follows its size.
+#[derive(Clone)]
 pub struct Body {
     /// The block that ends by entering the loop.
     pub preheader: Block,
@@ -84,16 +87,24 @@ impl Body {
         self.is_on_spine(ir::block_of(func, inst))
     }
 
+    /// Whether `a` comes before `b` in reverse postorder.
+    pub(crate) fn precedes(&self, func: &Function, a: Inst, b: Inst) -> bool {
+        let [first, second] = [a, b].map(|inst| self.position(ir::block_of(func, inst)));
+        first
+            .cmp(&second)
+            .then_with(|| func.layout.pp_cmp(a, b))
+            .is_lt()
+    }
+
     /// The instructions, in reverse postorder.
     pub fn insts<'a>(&'a self, func: &'a Function) -> impl DoubleEndedIterator<Item = Inst> + 'a {
         ir::insts_of(func, &self.blocks)
     }
 
     /// The registers that the loop has to spare.
-    pub(crate) fn pressure(&self, cx: &mut Context) -> crate::cost::Pressure {
-        let invariance = super::Invariance::of(cx.func(), self);
-        crate::cost::Pressure::of(cx, &self.blocks, |cx, value| {
-            invariance.contains(cx.func(), self, value)
+    pub(crate) fn pressure(&self, cx: &mut Context, invariance: &Invariance) -> Pressure {
+        Pressure::of(cx, &self.blocks, |cx, value| {
+            invariance.contains(cx.func(), value)
         })
     }
 
@@ -102,38 +113,22 @@ impl Body {
         self.insts(func).count()
     }
 
-    /// The blocks that at most one trip in four runs, if each branch picks evenly among its hot
-    /// destinations in the loop.
-    pub(crate) fn rare_blocks(&self, cx: &Context) -> FxHashSet<Block> {
-        const EVERY_TRIP: usize = 1 << 16;
-        let mut shares = vec![0; self.blocks.len()];
+    /// The share of the iterations that run each block.
+    pub(crate) fn frequencies(&self, cx: &Context) -> Vec<f32> {
+        let mut shares = vec![0f32; self.blocks.len()];
         for (position, &block) in self.blocks.iter().enumerate() {
-            if self.spine[position] {
-                shares[position] = EVERY_TRIP;
+            shares[position] = if self.spine[position] {
+                1.0
+            } else {
+                shares[position].min(1.0)
+            };
+            for (succ, share) in cost::branch_shares(cx, block, |succ| !self.contains(succ)) {
+                if let Some(later) = self.position(succ).filter(|&it| it > position) {
+                    shares[later] += shares[position] * share;
+                }
             }
-            let hot = cx
-                .graph()
-                .succs(block)
-                .iter()
-                .filter(|&&succ| !cx.is_cold(succ));
-            let later = hot.filter_map(|&succ| self.position(succ));
-            let share = shares[position] / later.clone().count().max(1);
-            later
-                .filter(|&succ| succ > position)
-                .for_each(|succ| shares[succ] += share);
         }
-        let blocks = self.blocks.iter().zip(shares);
-        (blocks.filter_map(|(&block, share)| (share <= EVERY_TRIP / 4).then_some(block))).collect()
-    }
-
-    /// The first call or barrier that may unmap memory or synchronise.
-    pub fn barrier(&self, cx: &Context) -> Option<Inst> {
-        self.insts(cx.func()).find(|&inst| cx.is_barrier(inst))
-    }
-
-    /// Whether it has a barrier, and the function no slot or parameter that one might not reach.
-    pub(crate) fn is_clobbered_throughout(&self, cx: &mut Context) -> bool {
-        !cx.aliases().tracks_objects() && self.barrier(cx).is_some()
+        shares
     }
 
     /// Whether `block` is entered by an edge that closes a cycle inside one trip.
@@ -240,13 +235,14 @@ impl Body {
 }
 
 impl Context<'_> {
-    /// The loops that are not cold, each before those that contain it. Each is given a preheader.
+    /// The loops that are not cold, each before those that contain it, and otherwise in reverse
+    /// postorder. This edits the function: each loop is given a preheader.
     pub fn loops(&mut self) -> Vec<LoopEntry> {
         self.delete_dead_blocks();
         let structure = self.structure();
         let mut entries = Vec::new();
         let mut wanted = EntitySet::new();
-        for lp in structure.loops() {
+        for lp in structure.loops_in_postorder() {
             let (header, height) = (structure.header(lp), structure.height(lp));
             let marks = self.tables.block_marks[header];
             let is_new = (self.seen_transforms).is_none_or(|seen| marks.changed_at as usize > seen);
@@ -259,12 +255,10 @@ impl Context<'_> {
             let entering: SmallVec<[Edge; 2]> = preds
                 .filter(|edge| !structure.contains(lp, edge.from))
                 .collect();
-            let preheader = match *entering {
-                [edge] if self.ends_in_jump(edge.from) => edge.from,
-                _ => self.route_through_new_block(&entering),
-            };
-            let jump = ir::terminator(self.func, preheader);
-            entries.push(LoopEntry { jump, height });
+            if !matches!(*entering, [edge] if self.ends_in_jump(edge.from)) {
+                self.route_through_new_block(&entering);
+            }
+            entries.push(LoopEntry { header, height });
         }
         entries
     }
@@ -276,7 +270,10 @@ impl Context<'_> {
 
     /// The loop that `entry` names, unless it has ceased to be one. It is given one back edge.
     pub fn body(&mut self, entry: LoopEntry) -> Option<Body> {
-        self.body_after(self.func.layout.inst_block(entry.jump)?)
+        // No path reaches a back edge without passing the header first.
+        let preheader = self.graph().reached_from(entry.header)?;
+        self.ends_in_jump(preheader)
+            .then(|| self.body_after(preheader))?
     }
 
     /// The loop that `preheader` jumps to, if it is the only way into one. It is given one back edge.
@@ -328,15 +325,5 @@ impl Context<'_> {
     pub fn innermost_loops(&mut self) -> Vec<Body> {
         let innermost = self.loops().into_iter().filter(|entry| entry.height == 0);
         innermost.filter_map(|entry| self.body(entry)).collect()
-    }
-
-    /// The innermost loops that are worth copying.
-    pub(crate) fn copyable_loops(&mut self) -> Vec<Body> {
-        let bodies = self.innermost_loops();
-        let marks = &self.tables.block_marks;
-        bodies
-            .into_iter()
-            .filter(|body| !marks[body.header].fallback)
-            .collect()
     }
 }

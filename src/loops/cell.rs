@@ -1,6 +1,6 @@
 //! The places in memory that a loop keeps coming back to.
 
-use super::{Body, Invariance, LoopMemory};
+use super::{Invariance, LoopMemory};
 use crate::alias::Location;
 use crate::context::Context;
 use crate::ir::{self, Access, Linear};
@@ -13,7 +13,7 @@ const MANY_CELLS: usize = 1024;
 
 /// The accesses of a loop to the same bytes, at an invariant address. If it stores to part of a word
 /// that it also accesses whole, the accesses to the parts belong to the cell of the word.
-pub struct Cell {
+pub(crate) struct Cell {
     /// The bytes.
     pub location: Location,
     /// The accesses, in reverse postorder.
@@ -56,9 +56,9 @@ impl Cell {
 
 impl LoopMemory {
     /// The cells that the loop stores to, in the order of their first accesses.
-    pub fn stored_cells(&self, cx: &Context, body: &Body, invariance: &Invariance) -> Vec<Cell> {
+    pub fn stored_cells(&self, cx: &Context, invariance: &Invariance) -> Vec<Cell> {
         let mut accesses = self.accesses.clone();
-        accesses.retain(|(access, _)| invariance.contains(cx.func(), body, access.pointer));
+        accesses.retain(|(access, _)| invariance.contains(cx.func(), access.pointer));
         let words = Words::of(&accesses);
         let place = |own: &Location| {
             let (location, offset) = words.around(own).unwrap_or((*own, 0));

@@ -1,64 +1,80 @@
-//! Which values are the same on every trip.
+//! Which values are the same in every iteration.
 
 use super::Body;
 use crate::context::Context;
 use crate::ir::{self, Effects, ValueSet};
-use cranelift_codegen::ir::{Function, Inst, Value};
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use smallvec::SmallVec;
 
-/// The values of a loop that are pure functions of values from outside it.
+/// The values that are pure functions of values from outside one loop.
 ///
 /// Cranelift places pure instructions itself, so they stay in the loop until something that is
-/// being hoisted needs them.
-#[derive(Default)]
-pub struct Invariance {
-    inside: ValueSet,
+/// being hoisted needs them. A plan may [assume](Self::assume) more in a clone.
+#[derive(Clone)]
+pub(crate) struct Invariance {
+    varying: ValueSet,
+    /// How many values there were. Nothing is known about later ones.
+    known: usize,
 }
 
 impl Invariance {
-    /// Analyses `body`.
-    pub fn of(func: &Function, body: &Body) -> Self {
-        let mut invariance = Self::default();
-        for inst in body.insts(func) {
-            invariance.visit(func, body, inst);
+    pub(crate) fn of(func: &Function, body: &Body) -> Self {
+        let mut this = Self {
+            varying: ValueSet::default(),
+            known: func.dfg.num_values(),
+        };
+        for &block in &body.blocks {
+            this.varying.insert_all(func.dfg.block_params(block));
+            for inst in func.layout.block_insts(block) {
+                if !this.is_redundant(func, inst) {
+                    this.varying.insert_all(func.dfg.inst_results(inst));
+                }
+            }
         }
-        invariance
+        this
     }
 
-    /// Analyses one more instruction; they must come in reverse postorder. Returns whether it is movable.
+    /// Passes assumptions on through `inst`; instructions must come in reverse postorder. Returns
+    /// whether it is movable.
     #[inline]
-    pub fn visit(&mut self, func: &Function, body: &Body, inst: Inst) -> bool {
-        let pure = Effects::is_movable(func, inst);
-        if pure && self.has_invariant_operands(func, body, inst) {
+    pub(crate) fn propagate(&mut self, func: &Function, inst: Inst) -> bool {
+        let is_movable = Effects::is_movable(func, inst);
+        if is_movable && self.has_invariant_operands(func, inst) {
             self.assume(func, inst);
         }
-        pure
+        is_movable
     }
 
     /// Counts the results of `inst` as invariant, as they will be after some transform.
-    pub fn assume(&mut self, func: &Function, inst: Inst) {
-        self.inside.insert_all(func.dfg.inst_results(inst));
+    pub(crate) fn assume(&mut self, func: &Function, inst: Inst) {
+        for &result in func.dfg.inst_results(inst) {
+            self.varying.remove(result);
+        }
     }
 
-    /// Whether `value` is invariant.
     #[inline]
-    pub fn contains(&self, func: &Function, body: &Body, value: Value) -> bool {
-        self.inside.contains(value)
-            || !body.defines(func, value)
-            || func.dfg.value_is_alias(value)
-                && self.inside.contains(func.dfg.resolve_aliases(value))
+    pub(crate) fn contains(&self, func: &Function, value: Value) -> bool {
+        let value = func.dfg.resolve_aliases(value);
+        value.index() < self.known && !self.varying.contains(value)
+    }
+
+    /// Whether Cranelift computes `inst` ahead of the loop.
+    #[inline]
+    pub(crate) fn is_redundant(&self, func: &Function, inst: Inst) -> bool {
+        Effects::is_movable(func, inst) && self.has_invariant_operands(func, inst)
     }
 
     /// Whether the operands of `inst`, other than branch arguments, are invariant.
     #[inline]
-    pub fn has_invariant_operands(&self, func: &Function, body: &Body, inst: Inst) -> bool {
-        (func.dfg.inst_args(inst).iter()).all(|&arg| self.contains(func, body, arg))
+    pub(crate) fn has_invariant_operands(&self, func: &Function, inst: Inst) -> bool {
+        (func.dfg.inst_args(inst).iter()).all(|&arg| self.contains(func, arg))
     }
 }
 
 impl Context<'_> {
     /// Moves the pure instructions that compute the invariant `value` to the preheader.
-    pub fn hoist_value(&mut self, body: &Body, value: Value) {
+    pub(crate) fn hoist_value(&mut self, body: &Body, value: Value) {
         let mut stack = SmallVec::<[Value; 8]>::from_slice(&[value]);
         while let Some(&value) = stack.last() {
             if !body.defines(self.func, value) {
@@ -74,14 +90,8 @@ impl Context<'_> {
         }
     }
 
-    /// Computes in the preheader what `value` will be on the first trip. It must be a pure function,
-    /// of bounded size, of the header's parameters and of values from outside the loop.
-    pub(crate) fn first_trip_value(&mut self, body: &Body, value: Value) -> Value {
-        self.compute_on_edge(value, body.entry_edge(), &|block| body.contains(block))
-    }
-
     /// Moves `inst`, whose operands are invariant, to the preheader.
-    pub fn hoist(&mut self, body: &Body, inst: Inst) {
+    pub(crate) fn hoist(&mut self, body: &Body, inst: Inst) {
         for arg in ir::arguments(self.func, inst) {
             self.hoist_value(body, arg);
         }
@@ -90,13 +100,17 @@ impl Context<'_> {
 
     /// Moves the invariant pure instructions of `blocks` to the preheader. Copying them instead
     /// would hide their values behind block parameters.
-    pub(crate) fn hoist_pure(&mut self, body: &Body, blocks: &[cranelift_codegen::ir::Block]) {
-        let nothing = Invariance::default();
-        for inst in ir::insts_of(self.func, blocks).collect::<Vec<_>>() {
-            if Effects::is_movable(self.func, inst)
-                && nothing.has_invariant_operands(self.func, body, inst)
-            {
-                self.move_to_end(inst, body.preheader);
+    pub(crate) fn hoist_pure(&mut self, body: &Body, blocks: &[Block]) {
+        for &block in blocks {
+            let mut next = self.func.layout.first_inst(block);
+            while let Some(inst) = next {
+                next = self.func.layout.next_inst(inst);
+                let mut args = self.func.dfg.inst_args(inst).iter();
+                if Effects::is_movable(self.func, inst)
+                    && !args.any(|&arg| body.defines(self.func, arg))
+                {
+                    self.move_to_end(inst, body.preheader);
+                }
             }
         }
     }

@@ -6,14 +6,14 @@
 use super::Body;
 use crate::alias::{Location, LocationSet, Object};
 use crate::context::Context;
-use crate::ir::{self, Access, Effect, Effects};
+use crate::ir::{self, Access, Effect};
 use cranelift_codegen::ir::{Block, Inst};
 
 /// A query gives up, and blames the next call, after ruling out this many.
 const MAX_CALLS_CHECKED: usize = 256;
 
 /// The loads, stores, calls and barriers of a loop.
-pub struct LoopMemory {
+pub(crate) struct LoopMemory {
     header: Block,
     /// Each load and store, in reverse postorder.
     pub accesses: Vec<(Access, Location)>,
@@ -27,22 +27,24 @@ pub struct LoopMemory {
     pub barrier: Option<Inst>,
     /// A call that may throw an exception.
     pub thrower: Option<Inst>,
+    /// Something that may trap, and is neither an access nor a conditional trap.
+    trapper: Option<Inst>,
     /// A poll.
     pub poll: Option<Inst>,
 }
 
 impl LoopMemory {
-    /// Summarises `body`.
-    pub fn of(cx: &mut Context, body: &Body) -> Self {
+    /// Summarises the loop at `header`, whose access lists hold `effects`.
+    pub fn of(cx: &mut Context, header: Block, effects: &[Inst]) -> Self {
         let (mut accesses, mut calls) = (Vec::new(), Vec::new());
-        let (mut barrier, mut thrower, mut poll) = (None, None, None);
-        for inst in body
-            .insts(cx.func())
-            .filter(|&inst| !Effects::is_pure(cx.func(), inst))
-        {
+        let (mut barrier, mut thrower, mut poll, mut trapper) = (None, None, None, None);
+        for &inst in effects {
             poll = poll.or(cx.is_poll(inst).then_some(inst));
             let effect = cx.effect(inst);
             thrower = thrower.or(effect.may_unwind().then_some(inst));
+            let is_access = matches!(effect, Effect::Load(_) | Effect::Store(_));
+            let has_no_edge = !is_access && ir::Test::of(cx.func(), inst).is_none();
+            trapper = trapper.or((effect.may_trap() && has_no_edge).then_some(inst));
             match effect {
                 Effect::Load(access) | Effect::Store(access) => accesses.push(access),
                 effect if effect.reads() || effect.writes() => {
@@ -77,7 +79,8 @@ impl LoopMemory {
             })
         };
         Self {
-            header: body.header,
+            header,
+            trapper,
             calls_given_slots: calls.iter().copied().filter(is_given_slot).collect(),
             accesses,
             loads,
@@ -158,18 +161,9 @@ impl LoopMemory {
     pub fn implicit_trap(
         &self,
         cx: &mut Context,
-        body: &Body,
         mut is_safe: impl FnMut(&mut Context, &Access, &Location) -> bool,
     ) -> Option<Inst> {
-        let mut insts = body.insts(cx.func());
-        let other = insts.find(|&inst| {
-            let effect = cx.effect(inst);
-            effect.may_trap()
-                && !matches!(effect, Effect::Load(_) | Effect::Store(_))
-                && ir::Test::of(cx.func(), inst).is_none()
-        });
-        drop(insts);
-        other.or_else(|| {
+        self.trapper.or_else(|| {
             let mut risky = self.accesses.iter().filter(|(access, _)| access.may_trap());
             Some(
                 risky

@@ -1,21 +1,28 @@
-//! What loop passes share: the shape of one loop, facts about it, and ways to restructure it.
+//! What loop passes share: the nest and its worklist, one loop's shape, summary and scalar evolution,
+//! and the ways to guard, copy and strip-mine it.
 
 mod addressable;
 mod body;
 mod cell;
-mod first_trip;
-mod induction;
+mod evolution;
+mod guard;
 mod invariance;
 mod memory;
+mod must_execute;
+mod nest;
 pub(crate) mod polls;
 mod restructure;
+mod sandbox;
+mod strips;
 
-pub(crate) use crate::cost::Pressure;
-pub use addressable::Addressable;
-pub(crate) use addressable::is_in_slot;
-pub use body::{Body, LoopEntry, MAX_HEIGHT};
-pub use cell::Cell;
-pub use first_trip::FirstTrip;
-pub use induction::{Counter, Evolution, Induction, Step};
-pub use invariance::Invariance;
-pub use memory::LoopMemory;
+pub(crate) use addressable::{Addressable, is_in_slot};
+pub(crate) use body::MAX_HEIGHT;
+pub use body::{Body, LoopEntry};
+pub(crate) use cell::Cell;
+pub(crate) use evolution::{Assumptions, CountedExit, Recurrence, ScalarEvolution};
+pub(crate) use guard::{Guard, REQUIREMENT_COST};
+pub(crate) use invariance::Invariance;
+pub(crate) use memory::LoopMemory;
+pub(crate) use must_execute::MustExecute;
+pub(crate) use nest::{Loop, Nest};
+pub(crate) use strips::Staleness;

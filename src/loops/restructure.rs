@@ -1,6 +1,6 @@
 //! Edits that copy all or part of a loop.
 //!
-//! They need the loop to be *closed*: its values leave it only as branch arguments. Then a copy
+//! They need the loop to be *closed*, or in LCSSA form: its values leave it only as branch arguments. Then a copy
 //! passes its own values along its own exits, and nothing outside has to change.
 
 use super::Body;
@@ -8,8 +8,9 @@ use crate::cfg::Edge;
 use crate::context::Context;
 use crate::edit::{BlockCopy, Variable};
 use crate::ir;
+use crate::lineage::Role;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Value};
+use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Opcode, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -26,25 +27,61 @@ impl Context<'_> {
                 .iter()
                 .for_each(|&block| owners[block] = Some(body));
         }
-        self.close(&self.func.layout.blocks().collect::<Vec<_>>(), |block| {
-            owners[block]
-        });
+        let scope: Vec<_> = self.func.layout.blocks().collect();
+        let uses = self.leaving_uses(&scope, |block| owners[block]);
+        self.close(&scope, &uses, |block| owners[block]);
     }
 
-    /// Closes `body`, whose values are used nowhere outside `scope`.
-    pub fn close_loop_within(&mut self, body: &Body, scope: &[Block]) {
-        self.close(scope, |block| body.contains(block).then_some(body));
+    /// The uses in `scope` that keep `body` from being closed.
+    pub(crate) fn uses_beyond(&self, body: &Body, scope: &[Block]) -> Vec<(Inst, Value)> {
+        self.leaving_uses(scope, |block| body.contains(block).then_some(body))
     }
 
-    fn close<'b>(&mut self, scope: &[Block], loop_of: impl Fn(Block) -> Option<&'b Body>) {
+    /// Closes `body`, given its [`Self::uses_beyond`] in a `scope` that has them all.
+    pub(crate) fn close_loop(
+        &mut self,
+        body: &Body,
+        scope: &[Block],
+        mut uses: Vec<(Inst, Value)>,
+    ) {
+        // Passing a comparison on would have each iteration move its flags to a register.
+        let mut is_changed = false;
+        for &(user, value) in &uses {
+            let source = ir::defining_inst(self.func, value);
+            if let Some(compare) = source.filter(|&it| ir::opcode(self.func, it) == Opcode::Icmp) {
+                let copy = self.insert_copy(compare, user, |operand| operand);
+                let own = self.func.dfg.first_result(copy);
+                self.map_operands(user, |operand| if operand == value { own } else { operand });
+                is_changed = true;
+            }
+        }
+        if is_changed {
+            uses = self.uses_beyond(body, scope);
+        }
+        self.close(scope, &uses, |block| body.contains(block).then_some(body));
+    }
+
+    fn leaving_uses<'b>(
+        &self,
+        scope: &[Block],
+        loop_of: impl Fn(Block) -> Option<&'b Body>,
+    ) -> Vec<(Inst, Value)> {
+        self.find_uses(scope.iter().copied(), |cx, value, block| {
+            let owner = ir::defining_block(cx.func, value).and_then(&loop_of);
+            owner.is_some_and(|body| !loop_of(block).is_some_and(|own| core::ptr::eq(own, body)))
+        })
+    }
+
+    fn close<'b>(
+        &mut self,
+        scope: &[Block],
+        uses: &[(Inst, Value)],
+        loop_of: impl Fn(Block) -> Option<&'b Body>,
+    ) {
         let owner = |cx: &Self, value| loop_of(ir::defining_block(cx.func, value)?);
-        let uses = self.find_uses(scope.iter().copied(), |cx, value, block| {
-            owner(cx, value)
-                .is_some_and(|body| !loop_of(block).is_some_and(|own| std::ptr::eq(own, body)))
-        });
-        let ladder = self.ladder_for(&uses, scope);
+        let ladder = self.ladder_for(uses, scope);
         let mut variables = FxHashMap::default();
-        self.rewrite_uses(&uses, |cx, value, block| {
+        self.rewrite_uses(uses, |cx, value, block| {
             let (ty, body) = (cx.func.dfg.value_type(value), owner(cx, value));
             let variable = variables.entry(value).or_insert_with(|| Variable::new(ty));
             let is_inside = |block| body.is_some_and(|body| body.contains(block));
@@ -62,42 +99,31 @@ impl Context<'_> {
         self.redirect(trip.edge(body.back_edge), body.header);
         self.redirect(body.entry_edge(), trip.block(body.header));
         body.preheader = self.split_edge(trip.edge(body.back_edge));
-        self.tables.block_marks[body.header].peels += 1;
+        let marks = &mut self.tables.block_marks[body.header];
+        marks.peels = marks.peels.saturating_add(1);
+        self.set_role(trip.blocks(), Role::Peeled);
         trip
     }
 
-    /// Runs a copy of the closed loop `body` until a trip has passed `via`, and only then the loop.
-    /// Returns what that trip did, for the instructions that every such trip runs. The invariant
-    /// pure instructions must have been hoisted.
-    pub fn peel_through(&mut self, body: &mut Body, via: Block) -> BlockCopy {
-        if body.is_on_spine(via) {
-            return self.peel(body);
+    /// Removes `inst` in favour of `twin`, which did the same in an earlier iteration.
+    pub(crate) fn reuse(&mut self, body: &Body, inst: Inst, twin: Inst) {
+        match ir::Test::of(self.func, inst) {
+            Some(_) => self.pass_test(body, inst),
+            None => {
+                let results = SmallVec::<[Value; 2]>::from(self.func.dfg.inst_results(twin));
+                self.replace_inst(inst, &results);
+            }
         }
-        let (copy, preheader) = self.copy_loop(body);
-        let entry = body.entry_edge();
-        let handover = self.add_reentry(body);
-        self.set_args(entry, &[]);
-        self.redirect(entry, preheader);
-        let warming = self.body_after(preheader).expect("the copy is a loop");
-        let tail = self.divert(&warming, &[copy.block(via)], handover);
-        self.tables.block_marks[warming.header].fallback = true;
-        self.tables.block_marks[body.header].peels += 1;
-        copy.followed_by(&tail)
     }
 
-    /// Removes `inst` in favour of `twin`, which did the same on an earlier trip. A conditional exit
-    /// becomes a jump that stays in the loop.
-    pub fn reuse(&mut self, body: &Body, inst: Inst, twin: Inst) {
-        let block = ir::block_of(self.func, inst);
-        match body.exit_of(self, block) {
-            Some((_, stays_if)) if ir::terminator(self.func, block) == inst => {
-                self.fold_branch(Edge::new(block, (!stays_if).into()))
-            }
-            _ => self.replace_inst(
-                inst,
-                &SmallVec::<[Value; 2]>::from_slice(self.func.dfg.inst_results(twin)),
-            ),
+    /// Removes a conditional trap or exit of `body` that is known to let the loop go on.
+    pub(crate) fn pass_test(&mut self, body: &Body, test: Inst) {
+        if !ir::opcode(self.func, test).is_branch() {
+            return self.remove_inst(test);
         }
+        let block = ir::block_of(self.func, test);
+        let (_, stays_if) = body.exit_of(self, block).expect("the branch is an exit");
+        self.fold_branch(Edge::new(block, (!stays_if).into()));
     }
 
     /// Copies the closed loop `body`, and returns the copy and its preheader, which nothing
@@ -120,17 +146,30 @@ impl Context<'_> {
         other: Block,
         args: &[BlockArg],
     ) {
-        let (guard, preheader) = (body.preheader, self.split_edge(body.entry_edge()));
-        self.set_terminator(guard, |at| match holds {
-            true => at.ins().brif(condition, preheader, &[], other, args),
-            false => at.ins().brif(condition, other, args, preheader, &[]),
+        body.preheader = self.branch_unless(body.preheader, condition, holds, other, args);
+    }
+
+    /// Has `block`, which ends in a `jump`, go to `other` instead unless `condition` is non-zero (or
+    /// zero, if not `holds`). Returns the new block that ends in the jump.
+    pub(crate) fn branch_unless(
+        &mut self,
+        block: Block,
+        condition: Value,
+        holds: bool,
+        other: Block,
+        args: &[BlockArg],
+    ) -> Block {
+        let onward = self.split_edge(Edge::new(block, 0));
+        self.set_terminator(block, |at| match holds {
+            true => at.ins().brif(condition, onward, &[], other, args),
+            false => at.ins().brif(condition, other, args, onward, &[]),
         });
-        body.preheader = preheader;
+        onward
     }
 
     /// Takes the paths through `starts` out of the closed loop `body`. They finish their trip in a
     /// copy, and then go to `resume`, which takes the header's parameters.
-    pub fn divert(&mut self, body: &Body, starts: &[Block], resume: Block) -> BlockCopy {
+    pub(crate) fn divert(&mut self, body: &Body, starts: &[Block], resume: Block) -> BlockCopy {
         let blocks = body.tail_from(self, starts);
         let tail = self.copy_blocks(&blocks);
         self.redirect(tail.edge(body.back_edge), resume);
@@ -148,7 +187,7 @@ impl Context<'_> {
 
     /// Puts a block that takes the header's parameters, and then a new preheader, on the way into
     /// the loop. Jumping to that block enters the loop afresh.
-    pub fn add_reentry(&mut self, body: &mut Body) -> Block {
+    pub(crate) fn add_reentry(&mut self, body: &mut Body) -> Block {
         let types: SmallVec<[_; 8]> = self.func.dfg.block_param_types(body.header).collect();
         let reentry = self.new_block(body.preheader, &types);
         let params = self.func.dfg.block_params(reentry).iter();

@@ -22,13 +22,15 @@
 
 use crate::alias::{Location, Object};
 use crate::context::Context;
+use crate::cost::Pressure;
 use crate::ir::{self, Access, Effects, Widening};
-use crate::loops::{Body, Induction, Invariance, LoopMemory, Pressure, is_in_slot};
+use crate::loops::{Body, CountedExit, Loop, LoopMemory, is_in_slot};
 use crate::memssa::MemorySsa;
 use crate::promises::Regions;
 use crate::remark::Transform;
 use cranelift_codegen::ir::{Inst, InstBuilder, Value};
 use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 /// No smaller loop runs out of registers.
 const MIN_SIZE: usize = 16;
@@ -36,54 +38,50 @@ const MIN_SIZE: usize = 16;
 /// Registers to leave free for the demoted values to pass through.
 const HEADROOM: i32 = 2;
 
-pub(crate) fn run(cx: &mut Context) {
-    let mut crowded = Vec::new();
-    for body in cx.innermost_loops() {
-        if body.size(cx.func()) >= MIN_SIZE && body.is_acyclic(cx) && has_home(cx, &body) {
-            let pressure = body.pressure(cx);
-            if pressure.is_exceeded() {
-                crowded.push((body, pressure));
-            }
-        }
+pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
+    let body = lp.body();
+    if body.size(cx.func()) < MIN_SIZE || !has_home(cx, lp) || !body.is_acyclic(cx) {
+        return;
     }
-    let edits = cx.edits;
-    for (body, mut pressure) in crowded {
-        let mut uses = FxHashMap::<Value, Vec<Inst>>::default();
-        let mut values = Vec::new();
-        for inst in body.insts(cx.func()) {
-            ir::for_each_operand(cx.func(), inst, |value| {
-                values.extend((!uses.contains_key(&value)).then_some(value));
-                uses.entry(value).or_default().push(inst);
-            });
-        }
-        let mut demoter = Demoter {
-            body: &body,
-            memory: LoopMemory::of(cx, &body),
-            uses,
-            pressure: &mut pressure,
-        };
-        values
-            .into_iter()
-            .for_each(|value| demoter.reload(cx, value).unwrap_or_default());
-        // The loop now reads the places of the invariants, so no web may live there.
-        demoter.memory = LoopMemory::of(cx, &body);
-        demoter.demote_webs(cx);
+    let mut pressure = lp.pressure(cx);
+    if !pressure.is_exceeded() {
+        return;
     }
-    if cx.edits != edits {
-        cx.remove_dead_code();
+    let mut uses = FxHashMap::<Value, Vec<Inst>>::default();
+    let mut values = Vec::new();
+    for inst in body.insts(cx.func()) {
+        ir::for_each_operand(cx.func(), inst, |value| {
+            values.extend((!uses.contains_key(&value)).then_some(value));
+            uses.entry(value).or_default().push(inst);
+        });
     }
+    let mut demoter = Demoter {
+        body: &body,
+        memory: lp.memory(cx),
+        always_ends: lp.counted_exits(cx).iter().any(CountedExit::always_ends),
+        uses,
+        pressure: &mut pressure,
+    };
+    for value in values {
+        demoter.reload(cx, value);
+    }
+    // The loop now reads the places of the invariants, so no web may live there.
+    lp.refresh(cx);
+    demoter.memory = lp.memory(cx);
+    demoter.demote_webs(cx);
 }
 
 /// Whether any memory might serve. Reloading constants alone gains nothing beside a call.
-fn has_home(cx: &Context, body: &Body) -> bool {
+fn has_home(cx: &mut Context, lp: &Loop) -> bool {
     cx.promises().unshared != Regions::None
         || !cx.func().sized_stack_slots.is_empty()
-        || body.barrier(cx).is_none()
+        || lp.barrier(cx).is_none()
 }
 
 struct Demoter<'a> {
     body: &'a Body,
-    memory: LoopMemory,
+    memory: Rc<LoopMemory>,
+    always_ends: bool,
     /// The instructions of the loop that use each value, in reverse postorder.
     uses: FxHashMap<Value, Vec<Inst>>,
     pressure: &'a mut Pressure,
@@ -215,7 +213,7 @@ impl Demoter<'_> {
             || cx.aliases().is_private(location.object) && is_in_slot(cx, location);
         (is_dead
             && is_mapped
-            && self.is_counted(cx)
+            && self.always_ends
             && cx.attempt(Transform::Demote, Some(body.header), Some(store.inst)))
         .then_some(())?;
 
@@ -237,16 +235,5 @@ impl Demoter<'_> {
         cx.move_after(store.inst, step);
         self.pressure.release(store.ty);
         Some(())
-    }
-
-    fn is_counted(&self, cx: &mut Context) -> bool {
-        let invariance = Invariance::of(cx.func(), self.body);
-        let counter = Induction::of(cx, self.body, &invariance, &[]).counter(cx);
-        let params = cx.func().dfg.block_params(self.body.header).to_vec();
-        counter.is_some_and(|counter| {
-            // The extension of a narrower counter may wrap short of its bound.
-            let base = cx.number(counter.value).base;
-            counter.always_ends() && params.iter().any(|&param| cx.number(param).base == base)
-        })
     }
 }

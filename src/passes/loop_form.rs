@@ -58,6 +58,14 @@ pub(crate) fn rotate(cx: &mut Context) {
                 None,
                 Reason::Unprofitable,
             );
+        } else if !cx.has_room(size * (1 + body.exits.len())) {
+            // Each value of the header may have to be passed along each exit.
+            cx.decline(
+                Transform::RotateLoop,
+                Some(body.header),
+                None,
+                Reason::Budget,
+            );
         } else if cx.attempt(Transform::RotateLoop, Some(body.header), None) {
             cx.hoist_pure(&body, &header);
             let guard = cx.copy_blocks(&header);
@@ -99,16 +107,14 @@ fn is_ruled_by_call(cx: &mut Context, body: &Body) -> bool {
 
 fn tests_at_top(cx: &Context, body: &Body) -> bool {
     let leaves = |block| {
-        body.exit_of(cx, block)
+        (body.exit_of(cx, block).filter(|_| !cx.ends_strip(block)))
             .is_some_and(|(exit, _)| !ir::ends_in_trap(cx.func(), exit.target(cx.func())))
     };
-    leaves(body.header) && !leaves(body.latch()) && !is_empty_latch_after_exit(cx, body)
-}
-
-/// Whether the latch only carries the back edge of a test at the bottom.
-fn is_empty_latch_after_exit(cx: &Context, body: &Body) -> bool {
-    let mut insts = cx.func().layout.block_insts(body.latch());
-    insts.nth(1).is_none()
-        && (cx.graph().sole_pred(body.latch()))
-            .is_some_and(|edge| body.exit_of(cx, edge.from).is_some())
+    // A latch may only carry the back edge of a test at the bottom, or count a strip.
+    let (latch, mut insts) = (body.latch(), cx.func().layout.block_insts(body.latch()));
+    let is_bare = insts.nth(1).is_none() || cx.ends_strip(latch);
+    let tests_at_bottom = leaves(latch)
+        || is_bare
+            && (cx.graph().sole_pred(latch)).is_some_and(|it| body.exit_of(cx, it.from).is_some());
+    leaves(body.header) && !tests_at_bottom && !cx.tables.block_marks[body.header].fallback
 }

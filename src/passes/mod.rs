@@ -12,7 +12,6 @@ pub(crate) mod merge_loads;
 pub(crate) mod peel;
 pub(crate) mod promote;
 pub(crate) mod side_exit;
-pub(crate) mod sink;
 pub(crate) mod slots;
 pub(crate) mod thread;
 pub(crate) mod unroll;

@@ -1,4 +1,5 @@
-//! Runs the first trip ahead of the loop, so that invariant work that cannot move is done there.
+//! Loop peeling: runs the first iteration ahead of the loop, so that invariant work that cannot move
+//! is done there.
 //!
 //! ```text
 //! header:                                   store v1, v2
@@ -8,104 +9,130 @@
 //! ```
 //!
 //! The check cannot rise above the store, but once it has passed it passes for good. Nothing moves,
-//! so traps stay exact. A peeled trip also shows which cells can be read and written, which lets
-//! promotion work where every access may trap.
+//! so traps stay exact. A peeled iteration also shows which cells can be read and written, which
+//! lets promotion work where every access may trap.
 //!
-//! Where the work lies in a block that not every trip runs, a copy of the loop *warms up*: it runs
-//! until a trip has passed that block, and only then hands over.
+//! Where the work lies in a block that not every iteration runs, a copy of the loop *warms up*: it
+//! runs until an iteration has passed that block, and only then hands over.
 
 use crate::context::Context;
-use crate::ir::{self, Effect, Test};
-use crate::loops::{Body, Invariance, LoopMemory, Pressure};
+use crate::cost::{self, Gain, Pressure, STORE_TO_LOAD};
+use crate::ir::{self, Access, Effect, Test};
+use crate::loops::{Body, Invariance, Loop, Staleness};
 use crate::remark::{Reason, Transform};
 use cranelift_codegen::ir::{Block, Inst, Opcode};
-use rustc_hash::FxHashMap;
-
-/// How many instructions may be copied for each one that leaves the loop.
-const SIZE_PER_GAIN: usize = 20;
-
-/// What breaking a chain from a store to the next trip's load is worth, in instructions.
-const CHAIN_GAIN: usize = 4;
-
-/// How often one loop is peeled or versioned.
-const MAX_PEELS: u8 = 3;
+use std::rc::Rc;
 
 enum Plan {
-    /// Peel one trip, and reuse its results for these instructions.
-    Peel(Vec<Inst>),
-    /// Run a copy until a trip has passed this block.
+    /// Peel one iteration, and reuse its results for these instructions.
+    Peel(Vec<Inst>, Staleness),
+    /// Run a copy until an iteration has passed this block.
     WarmUp(Block),
 }
 
-pub(crate) fn run(cx: &mut Context) {
-    let bodies = cx.copyable_loops().into_iter();
-    let plans: Vec<_> = bodies
-        .filter_map(|body| Some((plan(cx, &body)?, body)))
-        .collect();
-    cx.close_loops(plans.iter().map(|plan| &plan.1));
-    for (plan, mut body) in plans {
-        let copies = if matches!(plan, Plan::Peel(_)) { 1 } else { 2 };
-        if !cx.can_copy(&body.blocks, copies) {
-            cx.decline(Transform::PeelLoop, Some(body.header), None, Reason::Budget);
-        } else if cx.attempt(Transform::PeelLoop, Some(body.header), None) {
-            match plan {
-                Plan::Peel(invariants) => {
-                    let trip = cx.peel(&mut body);
-                    invariants
-                        .iter()
-                        .for_each(|&inst| cx.reuse(&body, inst, trip.inst(inst)));
-                }
-                Plan::WarmUp(block) => {
-                    cx.hoist_pure(&body, &body.blocks);
-                    cx.peel_through(&mut body, block);
-                }
+pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
+    let Some((plan, gain)) = plan(cx, lp) else {
+        return;
+    };
+    let Some(mut body) = lp.begin_copy(cx, Transform::PeelLoop, None, &gain) else {
+        return;
+    };
+    match plan {
+        Plan::Peel(invariants, staleness) => {
+            let strips = staleness.open(cx, &mut body);
+            let first = cx.peel(&mut body);
+            for inst in invariants {
+                cx.reuse(&body, inst, first.inst(inst));
             }
+            strips
+                .into_iter()
+                .for_each(|it| it.close(cx, body.preheader));
         }
+        Plan::WarmUp(block) => drop(lp.peel_through(cx, &mut body, block)),
     }
 }
 
-fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
-    let mut invariance = Invariance::of(cx.func(), body);
-    let is_clobbered = body.is_clobbered_throughout(cx);
-    let is_candidate = |inst| match cx.effect(inst) {
+/// Whether anything in the loop is invariant, but has not left it.
+fn has_candidate(cx: &mut Context, lp: &Loop) -> bool {
+    let (body, invariance) = (lp.body(), lp.invariance(cx));
+    let is_clobbered = lp.is_clobbered_throughout(cx);
+    let is_candidate = |cx: &Context, inst| match cx.effect(inst) {
         Effect::Load(access) | Effect::Store(access) => {
             !access.is_constant()
                 && (!is_clobbered || access.is_read_only())
-                && invariance.contains(cx.func(), body, access.pointer)
+                && invariance.contains(cx.func(), access.pointer)
         }
-        Effect::Check | Effect::Call(_) => invariance.has_invariant_operands(cx.func(), body, inst),
-        _ => Test::of(cx.func(), inst)
-            .is_some_and(|test| invariance.contains(cx.func(), body, test.condition)),
+        effect => !effect.writes() && invariance.has_invariant_operands(cx.func(), inst),
     };
-    if cx.tables.block_marks[body.header].peels >= MAX_PEELS
-        || !body.insts(cx.func()).any(is_candidate)
-    {
+    let tests = body
+        .exits
+        .iter()
+        .map(|exit| ir::terminator(cx.func(), exit.from));
+    let mut tests = tests.filter_map(|inst| Test::of(cx.func(), inst));
+    tests.any(|test| invariance.contains(cx.func(), test.condition))
+        || lp.effects(cx).iter().any(|&inst| is_candidate(cx, inst))
+}
+
+struct Planner<'a, 'n> {
+    lp: &'a Loop<'n>,
+    body: Rc<Body>,
+    invariance: Invariance,
+    pressure: Pressure,
+    staleness: Option<Result<Staleness, Reason>>,
+    /// The slots that an iteration saves once each block has run. The spine counts as the header.
+    savings: Vec<f32>,
+    invariants: Vec<Inst>,
+    reuses_shared: bool,
+    can_unswitch: bool,
+}
+
+fn plan(cx: &mut Context, lp: &Loop) -> Option<(Plan, Gain)> {
+    if !lp.may_peel(cx) || !has_candidate(cx, lp) {
         return None;
     }
-    let memory = LoopMemory::of(cx, body);
-    let mut pressure = body.pressure(cx);
-    let mut gains = FxHashMap::<Block, usize>::default();
-    let mut invariants = Vec::new();
-    let mut can_unswitch = false;
+    let body = lp.body();
+    let mut planner = Planner {
+        lp,
+        body: body.clone(),
+        invariance: lp.invariance(cx).as_ref().clone(),
+        pressure: lp.pressure(cx),
+        staleness: None,
+        savings: vec![0.0; body.blocks.len()],
+        invariants: Vec::new(),
+        reuses_shared: false,
+        can_unswitch: false,
+    };
     for inst in body.insts(cx.func()).collect::<Vec<_>>() {
+        planner.visit(cx, inst);
+    }
+    planner.credit_cells(cx);
+    planner.choose(cx)
+}
+
+impl Planner<'_, '_> {
+    fn visit(&mut self, cx: &mut Context, inst: Inst) {
         let block = ir::block_of(cx.func(), inst);
-        if invariance.visit(cx.func(), body, inst)
+        if self.invariance.propagate(cx.func(), inst)
+            || !self.invariance.has_invariant_operands(cx.func(), inst)
             || cx.is_poll(inst)
             || cx.is_cold(block)
-            || !invariance.has_invariant_operands(cx.func(), body, inst)
         {
-            continue;
+            return;
         }
-        let on_spine = body.is_on_spine(block);
+        let on_spine = self.body.is_on_spine(block);
         let repeats = match cx.effect(inst) {
             Effect::Load(load) => {
-                let location = cx.location(&load);
-                memory.writer(cx, inst, &location, |_| false).is_none()
-                    && pressure.admit(cx, load.value)
+                let (location, memory) = (cx.location(&load), self.lp.memory(cx));
+                let is_shared = cx.may_go_stale(&location);
+                let repeats = memory.writer(cx, inst, &location, |_| false).is_none()
+                    && (!is_shared || self.staleness(cx).is_ok())
+                    && self.pressure.admit(cx, load.value);
+                self.reuses_shared |= repeats && on_spine && is_shared;
+                repeats
             }
-            Effect::Branch if on_spine && body.exit_of(cx, block).is_some() => true,
+            Effect::Branch if on_spine && self.body.exit_of(cx, block).is_some() => true,
             Effect::Branch => {
-                can_unswitch |= ir::opcode(cx.func(), inst) != Opcode::Jump;
+                self.can_unswitch |= ir::opcode(cx.func(), inst) != Opcode::Jump;
                 false
             }
             effect @ (Effect::Check | Effect::Call(_)) => {
@@ -113,89 +140,107 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
             }
             _ => false,
         };
+        if repeats {
+            self.credit(cx, inst, cost::slots(cx.func(), inst));
+        }
         if repeats && on_spine {
-            invariance.assume(cx.func(), inst);
-            invariants.push(inst);
+            self.invariance.assume(cx.func(), inst);
+            self.invariants.push(inst);
         }
-        *gains
-            .entry(if on_spine { body.header } else { block })
-            .or_default() += usize::from(repeats);
     }
-    add_cell_gains(cx, body, &memory, &invariance, &mut pressure, &mut gains);
 
-    let size = body.size(cx.func());
-    let gain = |block: &Block| gains.get(block).copied().unwrap_or(0);
-    let best = *body.blocks.iter().rev().max_by_key(|block| gain(block))?;
-    if gain(&body.header) * SIZE_PER_GAIN >= size {
-        return Some(Plan::Peel(invariants));
+    fn staleness(&mut self, cx: &mut Context) -> Result<Staleness, Reason> {
+        *self.staleness.get_or_insert_with(|| self.lp.staleness(cx))
     }
-    // Unswitching may put the block on the spine, which makes a plain peel do.
-    if gain(&best) * SIZE_PER_GAIN >= 2 * size
-        && !can_unswitch
-        && memory.barrier.is_none()
-        && cx.may_speculate()
-    {
-        return Some(Plan::WarmUp(best));
-    }
-    if gain(&best) > 0 {
-        cx.decline(
-            Transform::PeelLoop,
-            Some(body.header),
-            None,
-            Reason::Unprofitable,
-        );
-    }
-    None
-}
 
-/// Credits the cells that promotion could take further once a trip has touched them.
-fn add_cell_gains(
-    cx: &mut Context,
-    body: &Body,
-    memory: &LoopMemory,
-    invariance: &Invariance,
-    pressure: &mut Pressure,
-    gains: &mut FxHashMap<Block, usize>,
-) {
-    let is_fresh = cx.tables.block_marks[body.header].peels == 0;
-    let mut can_sink = None;
-    for cell in memory.stored_cells(cx, body, invariance) {
-        let first = *cell.model();
-        let block = ir::block_of(cx.func(), first.inst);
-        if cx.is_cold(block)
-            || !cell.accesses.iter().all(|access| cx.can_replace(access))
-            || memory
-                .writer(cx, first.inst, &cell.location, |inst| cell.has(inst))
-                .is_some()
-        {
-            continue;
+    fn credit(&mut self, cx: &Context, inst: Inst, slots: f32) {
+        let block = ir::block_of(cx.func(), inst);
+        let position = self
+            .body
+            .position(block)
+            .filter(|_| !self.body.is_on_spine(block));
+        self.savings[position.unwrap_or(0)] += slots * self.lp.frequency(cx, inst);
+    }
+
+    /// Credits the cells that promotion could take further once an iteration has touched them.
+    fn credit_cells(&mut self, cx: &mut Context) {
+        let (body, memory) = (self.body.clone(), self.lp.memory(cx));
+        let is_fresh = cx.tables.block_marks[body.header].peels == 0;
+        let mut can_sink = None;
+        for cell in memory.stored_cells(cx, &self.invariance) {
+            let first = *cell.model();
+            let (block, is_own) = (ir::block_of(cx.func(), first.inst), |inst| cell.has(inst));
+            if cx.is_cold(block)
+                || !cell.accesses.iter().all(|access| cx.can_replace(access))
+                || memory
+                    .writer(cx, first.inst, &cell.location, is_own)
+                    .is_some()
+                || cx.may_go_stale(&cell.location) && self.staleness(cx).is_err()
+            {
+                continue;
+            }
+            let is_chain =
+                !first.is_store || cell.whole().is_some() && cell.loads().next().is_some();
+            let mut sinks = || {
+                let is_peeled = |cx: &mut Context, access: &Access, _: &_| {
+                    body.always_runs(cx.func(), access.inst)
+                        && self.invariance.contains(cx.func(), access.pointer)
+                };
+                is_fresh
+                    && body.is_on_spine(block)
+                    && *can_sink.get_or_insert_with(|| {
+                        !memory.must_keep_stores(cx, &body)
+                            && memory.implicit_trap(cx, is_peeled).is_none()
+                    })
+                    && memory
+                        .reader(cx, first.inst, &cell.location, is_own)
+                        .is_none()
+            };
+            if (is_chain || sinks()) && self.pressure.reserve(first.ty) {
+                self.credit(cx, first.inst, if is_chain { STORE_TO_LOAD } else { 1.0 });
+            }
         }
-        let gain = if !first.is_store || cell.whole().is_some() && cell.loads().next().is_some() {
-            CHAIN_GAIN
-        } else {
-            let sinks = is_fresh
-                && body.is_on_spine(block)
-                && *can_sink.get_or_insert_with(|| {
-                    let is_peeled = |cx: &mut Context, access: &ir::Access, _: &_| {
-                        body.always_runs(cx.func(), access.inst)
-                            && invariance.contains(cx.func(), body, access.pointer)
-                    };
-                    !memory.must_keep_stores(cx, body)
-                        && memory.implicit_trap(cx, body, is_peeled).is_none()
-                })
-                && memory
-                    .reader(cx, first.inst, &cell.location, |inst| cell.has(inst))
-                    .is_none();
-            sinks.into()
+    }
+
+    fn choose(mut self, cx: &mut Context) -> Option<(Plan, Gain)> {
+        let (lp, size) = (self.lp, self.lp.size(cx));
+        let best = (0..self.savings.len())
+            .max_by(|&a, &b| self.savings[a].total_cmp(&self.savings[b]).then(b.cmp(&a)))?;
+        if self.savings[best] == 0.0 {
+            return None;
+        }
+        // Whichever pass then moves a shared access needs strips.
+        let needed = self
+            .staleness
+            .and_then(Result::ok)
+            .unwrap_or(Staleness::Bounded);
+        let invariance = Rc::new(self.invariance);
+        let mut gain_of = |position: usize, copies: usize| {
+            let gain = Gain {
+                per_iteration: self.savings[position],
+                entry_cost: 0.0,
+                growth: copies * size,
+            };
+            lp.net_of_strips(cx, needed, invariance.clone(), gain)
         };
-        if gain > 0 && pressure.reserve(first.ty) {
-            *gains
-                .entry(if body.is_on_spine(block) {
-                    body.header
-                } else {
-                    block
-                })
-                .or_default() += gain;
+        let (plain, warmed) = (gain_of(0, 1), gain_of(best, 2));
+        if plain.pays(None) {
+            let staleness = if self.reuses_shared {
+                needed
+            } else {
+                Staleness::Bounded
+            };
+            return Some((
+                Plan::Peel(core::mem::take(&mut self.invariants), staleness),
+                plain,
+            ));
         }
+        // Unswitching may put the block on the spine, which makes a plain peel do.
+        if warmed.pays(None) && !self.can_unswitch && lp.barrier(cx).is_none() && cx.may_speculate()
+        {
+            return Some((Plan::WarmUp(self.body.blocks[best]), warmed));
+        }
+        lp.decline(cx, Transform::PeelLoop, None, Reason::Unprofitable);
+        None
     }
 }

@@ -6,35 +6,32 @@
 //!     ...; jump header                      header_b: ...b...; jump header_b
 //! ```
 //!
-//! *Trivial* unswitching needs no copy: the test is an exit, and nothing happens before it. *Full*
+//! *Trivial* unswitching copies no loop: the test is an exit, and nothing happens before it. *Full*
 //! unswitching copies the loop for each outcome of a `brif`, a `br_table`, a conditional trap, a
 //! `select`, or the invariant operand of a `band` or `bor` that one of them tests.
 //!
 //! The condition is pure, so evaluating it early is harmless, and each copy runs exactly what the
 //! original would have. Conditions are chosen by what they save per trip, against the size of the
-//! loop and the function's budget. Cold code saves nothing.
+//! loop and the function's budget. Cold code saves nothing. Where only selections are decided, the
+//! new branch may be mispredicted, so a short run of the loop keeps them.
 
 use crate::cfg::Edge;
 use crate::context::Context;
+use crate::cost::{self, Gain, MISPREDICTION};
 use crate::edit::{self, BlockCopy};
 use crate::ir::{self, Comparison, Linear, Test};
-use crate::loops::{Body, Invariance};
+use crate::lineage::{Requirement, Role};
+use crate::loops::{Body, CountedExit, Guard, Invariance, Loop};
 use crate::remark::{Reason, Transform};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{
-    Block, BlockArg, Inst, InstBuilder, JumpTableData, Opcode, Value, ValueDef,
-};
-use std::collections::VecDeque;
-
-/// How many instructions may be copied for each point of gain.
-const SIZE_PER_GAIN: usize = 20;
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, JumpTableData, Opcode, Value};
 
 /// The most distinct destinations of a `br_table` that is unswitched.
 const MAX_ARMS: usize = 8;
 
-/// How often one run unswitches what began as one loop. Each time costs a look at its whole body,
-/// and the budget for copying does not limit exits.
-const MAX_DEPTH: usize = 16;
+/// How often one loop is unswitched. Each time costs a look at its whole body, and the budget for
+/// copying does not limit exits.
+const MAX_UNSWITCHES: u8 = 16;
 
 /// An instruction that depends on an invariant condition.
 #[derive(Clone, Copy)]
@@ -44,82 +41,107 @@ struct Use {
     condition: Value,
     /// For a test of a `band` or `bor`: its opcode, and its other operand.
     partial: Option<(Opcode, Value)>,
-    gain: usize,
+    /// The slots per iteration that deciding it saves.
+    saving: f32,
 }
 
 enum Plan {
-    Trivial(Edge),
+    /// An exit, and the blocks that lead to it.
+    Trivial(Edge, Vec<Block>),
     /// Each use, and whether its condition is non-zero when the first one's is.
     TwoWay(Vec<(Use, bool)>),
     /// A `br_table`, with one edge for each distinct destination.
     Table(Use, Vec<Edge>),
 }
 
-pub(crate) fn run(cx: &mut Context) {
-    if !cx.may_speculate() {
+pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
+    let Some((plan, mut gain)) = plan(cx, lp).filter(|_| cx.may_speculate()) else {
         return;
-    }
-    let mut bodies = cx.copyable_loops();
-    bodies.retain(|body| plan(cx, body).is_some());
-    cx.close_loops(&bodies);
-    // Breadth first, so that all outcomes of a test get their share of the budget.
-    let mut queue = VecDeque::from_iter(bodies.into_iter().map(|body| (body, 0)));
-    while let Some((mut body, depth)) = queue.pop_front() {
-        let mut scopes = Vec::new();
-        let (header, blocks) = (Some(body.header), body.blocks.clone());
-        match plan(cx, &body) {
-            Some(_) if depth == MAX_DEPTH => {
-                cx.decline(Transform::UnswitchTrivial, header, None, Reason::Budget);
-                continue;
-            }
-            Some(Plan::Trivial(exit))
-                if cx.attempt(
-                    Transform::UnswitchTrivial,
-                    header,
-                    Some(ir::terminator(cx.func(), exit.from)),
-                ) =>
-            {
-                take_exit_early(cx, &mut body, exit);
-            }
-            Some(Plan::TwoWay(uses))
-                if cx.attempt(Transform::UnswitchFull, header, Some(uses[0].0.inst)) =>
-            {
-                scopes.push(split_two_ways(cx, &mut body, &uses));
-            }
-            Some(Plan::Table(table, arms))
-                if cx.attempt(Transform::UnswitchFull, header, Some(table.inst)) =>
-            {
-                scopes = split_table(cx, &body, &table, &arms);
-            }
-            _ => continue,
-        }
-        // Folding may have left some blocks outside the loop whose values they use.
-        scopes.extend(
-            cx.ends_in_jump(body.preheader)
-                .then_some((body.preheader, blocks)),
+    };
+    let (transform, inst) = match &plan {
+        Plan::Trivial(exit, _) => (
+            Transform::UnswitchTrivial,
+            ir::terminator(cx.func(), exit.from),
+        ),
+        Plan::TwoWay(uses) => (Transform::UnswitchFull, uses[0].0.inst),
+        Plan::Table(table, _) => (Transform::UnswitchFull, table.inst),
+    };
+    let gate = match gate(cx, lp, &gain) {
+        _ if gain.per_iteration == 0.0 => Err(Reason::Cold),
+        _ if cx.tables.block_marks[lp.header()].unswitches == MAX_UNSWITCHES => Err(Reason::Budget),
+        gate => gate,
+    };
+    let gate = match gate {
+        Ok(gate) => gate,
+        Err(reason) => return lp.decline(cx, transform, Some(inst), reason),
+    };
+    gain.growth += gate.map_or(0, |_| lp.size(cx));
+    let evolution = lp.evolution(cx);
+    let Some(mut body) = lp.begin_copy(cx, transform, Some(inst), &gain) else {
+        return;
+    };
+    cx.tables.block_marks[body.header].unswitches += 1;
+    if let Some(exit) = gate {
+        let (short, fallback) = cx.copy_loop(&body);
+        lp.add_fallback(cx, &body, &short);
+        let mut guard = Guard::new(cx, body.preheader, fallback, &[]).about(
+            evolution,
+            &body,
+            body.entry_edge(),
         );
-        for (preheader, scope) in scopes {
-            if let Some(body) = cx.body_after(preheader) {
-                cx.close_loop_within(&body, &scope);
-                queue.push_back((body, depth + 1));
-            }
+        guard.count(&exit, gain.break_even());
+        body.preheader = guard.finish();
+        cx.note_guard(body.header, Requirement::Iterations(gain.break_even()));
+        cx.tables.block_marks[body.header].min_iterations = gain.break_even();
+    }
+    let copies = match plan {
+        Plan::Trivial(exit, path) => {
+            take_exit_early(cx, &mut body, exit, &path);
+            Vec::new()
         }
+        Plan::TwoWay(uses) => vec![split_two_ways(cx, &mut body, &uses)],
+        Plan::Table(table, arms) => split_table(cx, &body, &table, &arms),
+    };
+    lp.add_copy(body.header);
+    for copy in &copies {
+        cx.set_role(copy.blocks(), Role::Unswitched);
+        lp.add_copy(copy.block(body.header));
     }
 }
 
-fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
-    let invariance = Invariance::of(cx.func(), body);
-    let func = cx.func();
-    let uses: Vec<_> = body
+/// The exit by which to test that the loop runs long enough for `gain`, unless it is known to.
+fn gate(cx: &mut Context, lp: &Loop, gain: &Gain) -> Result<Option<CountedExit>, Reason> {
+    if gain.entry_cost == 0.0
+        || cx.tables.block_marks[lp.header()].min_iterations >= gain.break_even() / 2
+    {
+        return Ok(None);
+    }
+    let exits = lp.counted_exits(cx);
+    let exit = exits
+        .iter()
+        .find(|exit| !cx.is_cold(exit.edge.target(cx.func())));
+    let exit = *exit.ok_or(Reason::Unprofitable)?;
+    match lp.evolution(cx).iteration_bounds(cx, &exit) {
+        Some((least, _)) if least >= gain.break_even().into() => Ok(None),
+        Some((_, most)) if most <= gain.break_even().into() => Err(Reason::Unprofitable),
+        _ => Ok(Some(exit)),
+    }
+}
+
+/// The test that it saves most to decide, among those that the budget allows if there are any.
+fn plan(cx: &mut Context, lp: &Loop) -> Option<(Plan, Gain)> {
+    let (body, invariance, func) = (lp.body(), lp.invariance(cx), cx.func());
+    let uses: Vec<_> = (body
         .insts(func)
-        .filter_map(|inst| invariant_use(cx, body, &invariance, inst))
-        .collect();
-    let first = uses.first()?.inst;
-    if let Some(exit) = trivial_exit(cx, body, &invariance) {
-        return Some(Plan::Trivial(exit));
+        .filter_map(|inst| invariant_use(cx, lp, &invariance, inst)))
+    .collect();
+    uses.first()?;
+    if let Some((exit, path)) = trivial_exit(cx, &body, &invariance) {
+        let plan = Plan::Trivial(exit, path);
+        let gain = gain(cx, &plan, 0);
+        return Some((plan, gain));
     }
 
-    let size = cx.size_of(&body.blocks);
     let mut groups = rustc_hash::FxHashMap::default();
     let mut plans = Vec::new();
     for site in uses {
@@ -136,28 +158,52 @@ fn plan(cx: &mut Context, body: &Body) -> Option<Plan> {
             group.push((site, sense));
         }
     }
-    let gain_and_cost = |plan: &Plan| match plan {
-        Plan::Trivial(_) => (0, 0),
-        Plan::TwoWay(group) => (group.iter().map(|site| site.0.gain).sum(), size),
-        Plan::Table(table, arms) => (table.gain * arms.len(), size * arms.len()),
+    let size = lp.size(cx);
+    let weighed = plans.into_iter().rev().map(|plan| {
+        let gain = gain(cx, &plan, size);
+        (plan, gain)
+    });
+    let rank = |gain: &Gain| {
+        (
+            gain.is_worth_its_size() && cx.can_grow(gain.growth),
+            gain.per_iteration,
+        )
     };
-    let best = plans.into_iter().rev().max_by_key(|plan| {
-        let (gain, cost) = gain_and_cost(plan);
-        (gain * SIZE_PER_GAIN >= cost && cx.can_grow(cost), gain)
-    })?;
-    let reason = match gain_and_cost(&best) {
-        (0, _) => Reason::Cold,
-        (gain, cost) if gain * SIZE_PER_GAIN < cost => Reason::Unprofitable,
-        (_, cost) if !cx.can_grow(cost) => Reason::Budget,
-        _ => return Some(best),
-    };
-    cx.decline(
-        Transform::UnswitchFull,
-        Some(body.header),
-        Some(first),
-        reason,
-    );
-    None
+    weighed.max_by(|a, b| {
+        rank(&a.1)
+            .partial_cmp(&rank(&b.1))
+            .expect("savings are finite")
+    })
+}
+
+fn gain(cx: &Context, plan: &Plan, size: usize) -> Gain {
+    match plan {
+        Plan::Trivial(exit, _) => Gain {
+            // What the way out does not need of its copy is dead at once.
+            per_iteration: cost::slots(cx.func(), ir::terminator(cx.func(), exit.from)),
+            ..Gain::default()
+        },
+        Plan::TwoWay(group) => {
+            // A selection is never mispredicted, but the branch that replaces it may be.
+            let is_new_branch =
+                (group.iter()).all(|it| ir::opcode(cx.func(), it.0.inst) == Opcode::Select);
+            Gain {
+                per_iteration: group.iter().map(|site| site.0.saving).sum(),
+                entry_cost: if is_new_branch {
+                    MISPREDICTION / 2.0
+                } else {
+                    0.0
+                },
+                growth: size,
+            }
+        }
+        // Each copy keeps only one arm.
+        Plan::Table(table, arms) => Gain {
+            per_iteration: table.saving * arms.len() as f32,
+            entry_cost: 0.0,
+            growth: size * arms.len(),
+        },
+    }
 }
 
 /// A name for what `condition` tests, shared with its negation, and which of the two it is.
@@ -168,39 +214,30 @@ fn claim(cx: &mut Context, condition: Value) -> ((IntCC, Linear, Option<Linear>)
     ((cc, cx.number(lhs), rhs.map(|rhs| cx.number(rhs))), sense)
 }
 
-fn invariant_use(cx: &Context, body: &Body, invariance: &Invariance, inst: Inst) -> Option<Use> {
+fn invariant_use(cx: &Context, lp: &Loop, invariance: &Invariance, inst: Inst) -> Option<Use> {
     let func = cx.func();
     let weight = match ir::opcode(func, inst) {
-        // A table takes a clamp, a load and an indirect jump.
-        Opcode::BrTable => 8,
-        Opcode::Brif => 2,
-        Opcode::Trapz | Opcode::Trapnz => 1,
+        Opcode::BrTable | Opcode::Trapz | Opcode::Trapnz => 1.0,
+        // The arm that is left joins its neighbours.
+        Opcode::Brif => 2.0,
         // What a branch has shown must not simplify the inputs of a Spectre guard, even of one
         // after the loop.
-        Opcode::Select
-            if cx.guards.is_empty()
-                && !invariance.contains(func, body, func.dfg.first_result(inst)) =>
-        {
-            1
-        }
+        Opcode::Select if cx.guards.is_empty() && !invariance.is_redundant(func, inst) => 1.0,
         _ => return None,
     };
-    let block = ir::block_of(func, inst);
-    let gain = if cx.is_cold(block) {
-        0
-    } else {
-        weight << u8::from(body.is_on_spine(block))
+    let saving = || match cx.is_cold(ir::block_of(func, inst)) {
+        true => 0.0,
+        false => weight * cost::slots(func, inst) * lp.frequency(cx, inst),
     };
     let tested = ir::arguments(func, inst)[0];
     // A constant is for the clean-up to fold.
-    let is_invariant =
-        |value| invariance.contains(func, body, value) && !ir::is_constant(func, value);
+    let is_invariant = |value| invariance.contains(func, value) && !ir::is_constant(func, value);
     if is_invariant(tested) {
         return Some(Use {
             inst,
             condition: tested,
             partial: None,
-            gain,
+            saving: saving(),
         });
     }
     Test::of(func, inst)?;
@@ -210,36 +247,32 @@ fn invariant_use(cx: &Context, body: &Body, invariance: &Invariance, inst: Inst)
         .find(|pair| is_invariant(pair.0))?;
     // A non-zero operand says nothing about a `band` unless it is known to be one.
     let splits = opcode == Opcode::Bor || opcode == Opcode::Band && ir::is_boolean(func, condition);
-    splits.then_some(Use {
+    splits.then(|| Use {
         inst,
         condition,
         partial: Some((opcode, other)),
-        gain: gain.div_ceil(2),
+        saving: saving() / 2.0,
     })
 }
 
-/// An invariant exit that the first trip reaches having done nothing.
-fn trivial_exit(cx: &Context, body: &Body, invariance: &Invariance) -> Option<Edge> {
-    let func = cx.func();
-    let mut block = body.header;
-    for _ in &body.blocks {
+/// An invariant exit that the first iteration reaches having done nothing, and the path to it.
+fn trivial_exit(cx: &Context, body: &Body, invariance: &Invariance) -> Option<(Edge, Vec<Block>)> {
+    let (func, mut path) = (cx.func(), Vec::new());
+    for &block in &body.blocks {
         let mut insts = func.layout.block_insts(block).rev().skip(1);
-        insts
-            .all(|inst| cx.effect(inst).is_removable() && !cx.is_poll(inst))
-            .then_some(())?;
-        if !cx.ends_in_jump(block) {
-            break;
+        if !insts.all(|inst| cx.effect(inst).is_removable() && !cx.is_poll(inst))
+            || cx.graph().preds(block).count() > 1 + usize::from(path.is_empty())
+        {
+            return None;
         }
-        block = cx.graph().succs(block)[0];
+        path.push(block);
+        if !cx.ends_in_jump(block) {
+            let (exit, _) = body.exit_of(cx, block)?;
+            let is_invariant = invariance.has_invariant_operands(func, ir::terminator(func, block));
+            return is_invariant.then_some((exit, path));
+        }
     }
-    let (exit, _) = body.exit_of(cx, block)?;
-    let is_known = |value| {
-        invariance.contains(func, body, value)
-            || func.dfg.block_params(body.header).contains(&value)
-    };
-    (invariance.has_invariant_operands(func, body, ir::terminator(func, block))
-        && exit.values(func).all(is_known))
-    .then_some(exit)
+    None
 }
 
 fn distinct_arms(cx: &Context, table: Inst) -> Option<Vec<Edge>> {
@@ -257,35 +290,23 @@ fn is_same_arm(cx: &Context, a: Edge, b: Edge) -> bool {
     a.target(cx.func()) == b.target(cx.func()) && a.args(cx.func()) == b.args(cx.func())
 }
 
-fn take_exit_early(cx: &mut Context, body: &mut Body, exit: Edge) {
+fn take_exit_early(cx: &mut Context, body: &mut Body, exit: Edge, path: &[Block]) {
     let condition = ir::arguments(cx.func(), ir::terminator(cx.func(), exit.from))[0];
-    cx.hoist_value(body, condition);
-    let mut args = Vec::<BlockArg>::new();
-    for value in exit.values(cx.func()).collect::<Vec<_>>() {
-        args.push(match cx.func().dfg.value_def(value) {
-            ValueDef::Param(block, position) if block == body.header => {
-                body.entry_edge().args(cx.func())[position]
-            }
-            _ => {
-                cx.hoist_value(body, value);
-                value.into()
-            }
-        });
-    }
+    let way_out = cx.copy_blocks(path);
+    cx.fold_branch(way_out.edge(exit));
+    let args = body.entry_edge().args(cx.func());
     cx.guard_loop(
         body,
         condition,
         exit.index == 1,
-        exit.target(cx.func()),
+        way_out.block(body.header),
         &args,
     );
     cx.fold_branch(Edge::new(exit.from, (exit.index == 0).into()));
 }
 
-/// Returns the preheader and the blocks of the copy.
-fn split_two_ways(cx: &mut Context, body: &mut Body, uses: &[(Use, bool)]) -> (Block, Vec<Block>) {
+fn split_two_ways(cx: &mut Context, body: &mut Body, uses: &[(Use, bool)]) -> BlockCopy {
     let (first, first_sense) = uses[0];
-    cx.hoist_value(body, first.condition);
     let (copy, preheader) = cx.copy_loop(body);
     cx.guard_loop(body, first.condition, true, preheader, &[]);
     // Backwards, so that cutting a block short spares the uses still to come.
@@ -306,7 +327,7 @@ fn split_two_ways(cx: &mut Context, body: &mut Body, uses: &[(Use, bool)]) -> (B
     for &(site, sense) in uses.iter().rev() {
         decide(cx, site, sense == first_sense);
     }
-    (preheader, copy.blocks().to_vec())
+    copy
 }
 
 /// Simplifies `site`, given whether its condition is non-zero.
@@ -339,14 +360,7 @@ fn decide(cx: &mut Context, site: Use, non_zero: bool) {
     }
 }
 
-/// Returns the preheader and the blocks of each copy.
-fn split_table(
-    cx: &mut Context,
-    body: &Body,
-    table: &Use,
-    arms: &[Edge],
-) -> Vec<(Block, Vec<Block>)> {
-    cx.hoist_value(body, table.condition);
+fn split_table(cx: &mut Context, body: &Body, table: &Use, arms: &[Edge]) -> Vec<BlockCopy> {
     let copies: Vec<(BlockCopy, Block)> = arms.iter().map(|_| cx.copy_loop(body)).collect();
     for (&arm, (copy, _)) in arms.iter().zip(&copies) {
         cx.fold_branch(copy.edge(arm));
@@ -368,8 +382,5 @@ fn split_table(
             .create_jump_table(JumpTableData::new(calls[0], &calls[1..]));
         at.ins().br_table(table.condition, jump_table)
     });
-    copies
-        .iter()
-        .map(|(copy, preheader)| (*preheader, copy.blocks().to_vec()))
-        .collect()
+    copies.into_iter().map(|(copy, _)| copy).collect()
 }

@@ -28,6 +28,9 @@ pub struct Options {
     pub snapshots: bool,
     /// Stop rewriting a function after this many transforms.
     pub bisect_limit: Option<usize>,
+    /// For tests: the most iterations for which a shared access may be skipped, in place of 2^20.
+    #[doc(hidden)]
+    pub staleness_limit: Option<u32>,
 }
 
 /// How much larger than the input peeling, versioning, unswitching and the like may make a function.
@@ -72,7 +75,7 @@ pub struct Report {
     pub lineage: Lineage,
     /// The same for each of [`Self::snapshots`].
     pub snapshot_lineages: Vec<Lineage>,
-    /// Each pass that ran, with its duration.
+    /// Each pass that ran, with the time that it took in all.
     pub timings: Vec<(&'static str, Duration)>,
     /// The function after each pass that changed it.
     pub snapshots: Vec<(&'static str, Function)>,

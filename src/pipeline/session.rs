@@ -7,8 +7,10 @@
 //! If a pass overdraws the budget, the run goes back to its last checkpoint and on without that pass.
 //! One is taken on the input, and after each step that other functions rely on.
 
+mod visit;
+
 use super::spectre;
-use super::table::{Pass, Paths, Scope};
+use super::table::{Pass, Paths, Run, Scope};
 use super::triage;
 use super::{Error, InlinedCall, Options, Report};
 use crate::budget::{self, Budget};
@@ -29,6 +31,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::time::Instant;
 
+/// The most iterations for which an access to shared memory may be skipped.
+const STALENESS_LIMIT: u32 = 1 << 20;
 /// How many passes may overdraw a function before it is left as it was at the checkpoint.
 const MAX_OVERDRAFTS: usize = 3;
 
@@ -145,6 +149,7 @@ impl<'a> Session<'a> {
         cx.log.remarks = setup.options.remarks.then(Vec::new);
         cx.log.bisect_limit = setup.options.bisect_limit;
         cx.tables.ssa.builds = 0;
+        cx.staleness_limit = setup.options.staleness_limit.unwrap_or(STALENESS_LIMIT);
         Self {
             cx,
             setup,
@@ -295,7 +300,7 @@ impl<'a> Session<'a> {
                 match (pass.scope, &mut *inliner) {
                     (Scope::Calls, Some(inliner)) => is_fresh |= self.inline(*inliner)?,
                     (Scope::Calls, None) => {}
-                    _ if is_fresh && !self.try_pass(pass)? => return Ok(false),
+                    _ if is_fresh && !self.try_passes(&[pass], 1)? => return Ok(false),
                     _ => {}
                 }
             }
@@ -308,27 +313,27 @@ impl<'a> Session<'a> {
 
     fn try_later_stages(&mut self) -> Result<bool, Error> {
         for stage in &self.setup.options.pipeline.stages[1..] {
-            for _ in 0..stage.max_rounds {
+            'rounds: for _ in 0..stage.max_rounds {
                 let transforms = self.cx.log.transforms;
-                for &pass in &stage.passes {
-                    if !self.try_pass(pass)? {
+                for group in (stage.passes).chunk_by(|a, b| a.visits_loops() && b.visits_loops()) {
+                    if !self.try_passes(group, stage.max_rounds)? {
                         return Ok(false);
                     }
-                }
-                if self.cx.log.transforms == transforms {
-                    break;
+                    if stage.max_rounds > 1 && self.cx.log.transforms == transforms {
+                        break 'rounds;
+                    }
                 }
             }
         }
         Ok(true)
     }
 
-    fn try_pass(&mut self, pass: &'static Pass) -> Result<bool, Error> {
-        self.run(pass)?;
-        if !self.cx.budget.is_overdrawn() {
+    /// Runs one pass, or several that visit loops, up to `rounds` times on each.
+    fn try_passes(&mut self, passes: &[&'static Pass], rounds: usize) -> Result<bool, Error> {
+        let Some(culprit) = self.run(passes, rounds)? else {
             return Ok(true);
-        }
-        self.overdrafts.push(pass);
+        };
+        self.overdrafts.push(culprit);
         self.roll_back(&self.overdrafts.iter().map(|it| it.name).collect::<Vec<_>>());
         Ok(false)
     }
@@ -387,44 +392,54 @@ impl<'a> Session<'a> {
             || pass.scope == Scope::Loops && loop_passes.count() >= 2
     }
 
-    fn run(&mut self, pass: &Pass) -> Result<(), Error> {
-        if self.is_ruled_out(pass) {
-            return Ok(());
-        }
+    /// Returns the pass that overdrew the budget, if one did.
+    fn run(
+        &mut self,
+        passes: &[&'static Pass],
+        rounds: usize,
+    ) -> Result<Option<&'static Pass>, Error> {
+        let mut passes = SmallVec::<[_; 16]>::from_slice(passes);
+        passes.retain(|pass| !self.is_ruled_out(pass));
+        let Some(&pass) = passes.last() else {
+            return Ok(None);
+        };
         if matches!(pass.scope, Scope::Function | Scope::Loops) {
             self.find_polls()?;
         }
         let before = self.cx.log.transforms;
-        let last = self
-            .progress
-            .seen
-            .iter()
-            .position(|entry| entry.0 == pass.name);
+        let last = (self.progress.seen.iter()).position(|entry| entry.0 == pass.name);
         let is_economical = self.setup.options.pipeline.is_economical;
+        let seen = (last.filter(|_| is_economical)).map(|last| self.progress.seen[last].1);
         if pass.scope == Scope::Loops && !self.progress.has_loops
             || is_economical && pass.scope == Scope::Leftovers && before == 0
-            || is_economical && last.is_some_and(|last| self.progress.seen[last].1 == before)
-            || pass.paths == Paths::Splits
-                && *(self.progress.guards_a_flag)
-                    .get_or_insert_with(|| spectre::tests_a_flag(&mut self.cx))
+            || seen == Some(before)
         {
-            return Ok(());
+            return Ok(None);
         }
-        self.cx.seen_transforms = last
-            .filter(|_| is_economical)
-            .map(|last| self.progress.seen[last].1);
-        self.observe(pass.name, pass.run)?;
+        passes.retain(|pass| pass.paths == Paths::Keeps || !self.guards_a_flag());
+        self.cx.seen_transforms = seen;
+        let culprit = match pass.run {
+            _ if passes.is_empty() => None,
+            Run::Function(run) => {
+                self.observe(pass.name, run)?;
+                self.cx.budget.is_overdrawn().then_some(pass)
+            }
+            Run::EachLoop(_) | Run::InnerLoop(_) => self.visit_loops(&passes, rounds)?,
+        };
         // A loop pass may find more in its own output. The others finish their work in one go.
-        let seen = if pass.scope == Scope::Loops {
-            before
-        } else {
-            self.cx.log.transforms
+        let seen = match pass.scope {
+            Scope::Loops => before,
+            _ => self.cx.log.transforms,
         };
         match last {
             Some(last) => self.progress.seen[last].1 = seen,
             None => self.progress.seen.push((pass.name, seen)),
         }
-        Ok(())
+        Ok(culprit)
+    }
+
+    fn guards_a_flag(&mut self) -> bool {
+        *(self.progress.guards_a_flag).get_or_insert_with(|| spectre::tests_a_flag(&mut self.cx))
     }
 
     fn find_polls(&mut self) -> Result<(), Error> {
@@ -444,29 +459,39 @@ impl<'a> Session<'a> {
         name: &'static str,
         pass: impl FnOnce(&mut Context) -> R,
     ) -> Result<R, Error> {
-        let (edits, mut movable) = (self.cx.edits, self.movable.take());
+        let edits = self.cx.edits;
         let result = self.timed(name, |cx| {
             cx.budget.start_pass();
-            let result = pass(cx);
-            cx.delete_dead_blocks();
-            if let Some(movable) = movable.as_mut().filter(|_| cx.edits != edits) {
-                movable.reconsider(cx);
-            }
-            result
+            pass(cx)
         });
-        self.movable = movable;
-        if self.cx.edits != edits && !self.cx.budget.is_overdrawn() {
-            self.cx.valid.provenance &= !self.cx.tables.aliases.tracks_objects();
-            self.record(name)?;
-        }
+        self.settle(name, edits)?;
         Ok(result)
+    }
+
+    /// Tidies up after the pass `name`, before which there had been `edits` edits.
+    fn settle(&mut self, name: &'static str, edits: usize) -> Result<(), Error> {
+        self.cx.delete_dead_blocks();
+        if self.cx.edits == edits || self.cx.budget.is_overdrawn() {
+            return Ok(());
+        }
+        if let Some(movable) = &mut self.movable {
+            movable.reconsider(&mut self.cx);
+        }
+        self.cx.valid.provenance &= !self.cx.tables.aliases.tracks_objects();
+        self.record(name)
     }
 
     fn timed<R>(&mut self, name: &'static str, job: impl FnOnce(&mut Context) -> R) -> R {
         let start = self.setup.options.time_passes.then(Instant::now);
         self.cx.log.pass = name;
         let result = job(&mut self.cx);
-        (self.report.timings).extend(start.map(|start| (name, start.elapsed())));
+        if let Some(start) = start {
+            let timings = &mut self.report.timings;
+            match timings.iter_mut().find(|entry| entry.0 == name) {
+                Some(entry) => entry.1 += start.elapsed(),
+                None => timings.push((name, start.elapsed())),
+            }
+        }
         result
     }
 

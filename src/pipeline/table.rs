@@ -3,6 +3,7 @@
 use super::Error;
 use crate::compat::{anchor, layout, peephole};
 use crate::context::Context;
+use crate::loops::Loop;
 use crate::passes::*;
 use std::str::FromStr;
 
@@ -13,9 +14,19 @@ pub struct Pass {
     pub name: &'static str,
     /// What it does, in one line.
     pub summary: &'static str,
-    pub(super) run: fn(&mut Context),
+    pub(super) run: Run,
     pub(super) scope: Scope,
     pub(super) paths: Paths,
+}
+
+/// The code of a pass.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Run {
+    Function(fn(&mut Context)),
+    /// For each loop, from the inside out.
+    EachLoop(fn(&mut Context, &mut Loop)),
+    /// For each loop that contains no other.
+    InnerLoop(fn(&mut Context, &mut Loop)),
 }
 
 /// What a pass works on, which decides whether it needs to run and what must precede it.
@@ -39,9 +50,22 @@ pub(super) enum Paths {
     Splits,
 }
 
+/// The scope and the code of a row of the table.
+macro_rules! kind {
+    (EachLoop, $run:path) => {
+        (Scope::Loops, Run::EachLoop($run))
+    };
+    (InnerLoop, $run:path) => {
+        (Scope::Loops, Run::InnerLoop($run))
+    };
+    ($scope:ident, $run:path) => {
+        (Scope::$scope, Run::Function($run))
+    };
+}
+
 macro_rules! pass_table {
     ($($id:ident: $name:literal, $scope:ident, $paths:ident, $run:path, $summary:literal;)*) => {
-        $(const $id: Pass = Pass { name: $name, summary: $summary, run: $run, scope: Scope::$scope, paths: Paths::$paths };)*
+        $(const $id: Pass = Pass { name: $name, summary: $summary, run: kind!($scope, $run).1, scope: kind!($scope, $run).0, paths: Paths::$paths };)*
 
         impl Pass {
             /// Every pass.
@@ -61,21 +85,18 @@ pass_table! {
     CHECKS: "checks", Function, Splits, checks::run, "Remove tests that earlier ones imply";
     LOOP_FORM: "loop-form", Loops, Keeps, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
     ROTATE: "rotate", Loops, Keeps, loop_form::rotate, "Move each loop's test to the bottom";
-    UNROLL_FULLY: "unroll-fully", Loops, Keeps, unroll::fully::run, "Replace short inner loops by copies of their bodies";
-    SIDE_EXIT: "side-exit", Loops, Splits, side_exit::cold_calls, "Move paths with cold calls out of loops";
-    LICM: "licm", Loops, Keeps, licm::run, "Hoist invariant loads, stores, checks and calls";
-    PROMOTE: "promote", Loops, Keeps, promote::run, "Keep memory cells in registers while a loop runs";
-    VERSION: "version", Loops, Splits, version::run, "Add faster copies of loops behind tests of overlap and range";
-    GUARD_STORES: "guard-stores", Loops, Splits, version::in_loop::run, "Test stores whose range is unknown as they happen";
-    PEEL: "peel", Loops, Splits, peel::run, "Run first trips ahead of their loops";
-    UNSWITCH: "unswitch", Loops, Splits, unswitch::run, "Decide invariant tests ahead of loops";
-    PARTIAL_UNSWITCH: "partial-unswitch", Loops, Splits, side_exit::unswitch_partially, "Move arms that write their own conditions out of loops";
+    UNROLL_FULLY: "unroll-fully", InnerLoop, Keeps, unroll::fully::run, "Replace short inner loops by copies of their bodies";
+    SIDE_EXIT: "side-exit", InnerLoop, Splits, side_exit::run, "Move paths with cold calls out of loops";
+    LICM: "licm", EachLoop, Keeps, licm::run, "Hoist invariant loads, stores, checks and calls";
+    PROMOTE: "promote", EachLoop, Keeps, promote::run, "Keep memory cells in registers while a loop runs";
+    VERSION: "version", InnerLoop, Splits, version::run, "Add faster copies of loops behind tests of overlap and range";
+    PEEL: "peel", InnerLoop, Splits, peel::run, "Run first iterations ahead of their loops";
+    UNSWITCH: "unswitch", InnerLoop, Splits, unswitch::run, "Decide invariant tests ahead of loops";
     MERGE_LOADS: "merge-loads", Function, Keeps, merge_loads::run, "Replace loads with values from each path, or from the previous trip";
-    SINK: "sink", Loops, Keeps, sink::run, "Sink loads that only a loop's exits use";
     DEAD_STORES: "dead-stores", Function, Keeps, dead_stores::run, "Remove stores that nothing observes";
-    UNROLL: "unroll", Loops, Keeps, unroll::run, "Run several trips of a small counted loop per test";
-    DEMOTE: "demote", Loops, Keeps, demote::run, "Let memory hold values for which a loop has no register";
-    ANCHOR: "anchor", Loops, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
+    UNROLL: "unroll", InnerLoop, Keeps, unroll::run, "Run several iterations of a small counted loop per test";
+    DEMOTE: "demote", InnerLoop, Keeps, demote::run, "Let memory hold values for which a loop has no register";
+    ANCHOR: "anchor", InnerLoop, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
     PEEPHOLE: "peephole", Private, Keeps, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
     LAYOUT: "layout", Loops, Keeps, layout::run, "Order branch destinations for Cranelift's own passes";
 }
@@ -84,7 +105,18 @@ fn by_the_inliner(_: &mut Context) {
     unreachable!("a pass over calls needs more than a context");
 }
 
-/// Passes that run in order, again and again while they transform something.
+impl Pass {
+    /// Whether it works on one loop at a time.
+    pub(super) fn visits_loops(&self) -> bool {
+        !matches!(self.run, Run::Function(_))
+    }
+}
+
+/// Names that stored pass lists may hold, of passes that no longer exist.
+const RETIRED: &[&str] = &["guard-stores", "partial-unswitch", "sink"];
+
+/// Passes that run in order. A stage of several rounds starts with loop passes, and ends as soon as
+/// those transform nothing.
 #[derive(Clone, Debug)]
 pub(super) struct Stage {
     pub passes: Vec<&'static Pass>,
@@ -106,39 +138,25 @@ const SIMPLIFYING: &[&Pass] = &[
 /// What is hoisted from a header is not copied by rotation.
 const PREPARE: &[&Pass] = &[&LICM, &ROTATE, &SIMPLIFY];
 
-/// Each round takes the innermost level of a nest.
-const FLATTEN: &[&Pass] = &[&UNROLL_FULLY, &SIMPLIFY, &CHECKS, &SIMPLIFY];
-
-/// An array in a slot may now have constant indices.
-const HOIST: &[&Pass] = &[&SLOTS, &FORWARD, &SIDE_EXIT, &LICM, &PROMOTE];
-
+/// Each round takes the innermost level of a nest. An array in a slot may then have constant indices.
+const FLATTEN: &[&Pass] = &[
+    &UNROLL_FULLY,
+    &SIMPLIFY,
+    &GVN,
+    &SLOTS,
+    &FORWARD,
+    &CHECKS,
+    &CLEANUP,
+];
 /// Each of the transforms that copy a loop gives hoisting and promotion more to do, and they
 /// expose more conditions in turn. Versioning comes first since it peels as well.
 const RESTRUCTURE: &[&Pass] = &[
-    &VERSION,
-    &LICM,
-    &PROMOTE,
-    &GUARD_STORES,
-    &LICM,
-    &PROMOTE,
-    &PEEL,
-    &LICM,
-    &PROMOTE,
-    &UNSWITCH,
-    &PARTIAL_UNSWITCH,
-    &SIMPLIFY,
-    &THREAD,
-    &FORWARD,
-    &CHECKS,
-    &SIMPLIFY,
-    &LICM,
-    &PROMOTE,
+    &SIDE_EXIT, &LICM, &PROMOTE, &VERSION, &LICM, &PROMOTE, &PEEL, &LICM, &PROMOTE, &UNSWITCH,
+    &SIMPLIFY, &THREAD, &FORWARD, &CHECKS, &SIMPLIFY,
 ];
-
 const FINISH: &[&Pass] = &[
     &MERGE_LOADS,
     &DEAD_STORES,
-    &SINK,
     &CLEANUP,
     &UNROLL,
     &CLEANUP,
@@ -166,8 +184,7 @@ impl Default for Pipeline {
             (SIMPLIFYING, 3),
             (PREPARE, 1),
             (FLATTEN, 3),
-            (HOIST, 1),
-            (RESTRUCTURE, 4),
+            (RESTRUCTURE, 3),
             (FINISH, 1),
         ];
         let stages = stages.map(|(passes, max_rounds)| Stage {
@@ -184,7 +201,9 @@ impl Default for Pipeline {
 impl Pipeline {
     /// This pipeline with the named pass switched off.
     pub fn without(mut self, name: &str) -> Result<Self, Error> {
-        let name = find(name)?.name;
+        if !RETIRED.contains(&name) {
+            find(name)?;
+        }
         self.stages
             .iter_mut()
             .for_each(|stage| stage.passes.retain(|pass| pass.name != name));
@@ -214,7 +233,11 @@ impl FromStr for Pipeline {
                 });
             }
             "none" => Vec::new(),
-            _ => list.split(',').map(find).collect::<Result<_, _>>()?,
+            _ => list
+                .split(',')
+                .filter(|name| !RETIRED.contains(name))
+                .map(find)
+                .collect::<Result<_, _>>()?,
         };
         // The first stage ends at the first loop pass that no inlining follows.
         let last_inline = passes.iter().rposition(|pass| pass.scope == Scope::Calls);

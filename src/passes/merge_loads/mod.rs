@@ -85,7 +85,10 @@ pub(crate) fn run(cx: &mut Context) {
     let mut pressures = FxHashMap::default();
     let carriers: FxHashSet<_> = merges.iter().filter_map(|merge| merge.carried_by).collect();
     for body in bodies.iter().filter(|body| carriers.contains(&body.header)) {
-        pressures.insert(body.header, body.pressure(cx));
+        pressures.insert(
+            body.header,
+            body.pressure(cx, &crate::loops::Invariance::of(cx.func(), body)),
+        );
     }
     let mut landings = FxHashMap::default();
     for merge in &merges {

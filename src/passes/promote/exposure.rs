@@ -11,6 +11,8 @@ pub(super) struct Exposure {
     /// A load of the cell; the cell's first access, if that is one of them.
     pub load: Option<Access>,
     pub exit: bool,
+    /// The next iteration, ahead of which a strip may end.
+    pub back_edge: bool,
     /// A `trapz` or `trapnz`.
     pub trap: bool,
 }
@@ -72,6 +74,7 @@ impl Outline {
             exposure.trap |= node.first_trap.is_some_and(is_early);
             if store.is_none() {
                 exposure.exit |= node.exits;
+                exposure.back_edge |= node.succs.contains(&0);
                 let succs = node.succs.iter().copied();
                 work.extend(succs.filter(|&succ| !std::mem::replace(&mut seen[succ], true)));
             }

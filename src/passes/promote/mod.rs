@@ -20,6 +20,8 @@
 //! - **Flagged.** As full, where an exit may come before any store. The write-back is conditional,
 //!   so that a path that wrote nothing still writes nothing.
 //!
+//! A shared cell is promoted only in a loop of bounded [`Staleness`](crate::loops::Staleness).
+//!
 //! A word that is also stored to in part is written through, and each part is put into the register.
 //!
 //! Cells are taken in the order of their first accesses. Promoting one can leave the address of
@@ -32,33 +34,31 @@ use crate::cfg::Edge;
 use crate::context::Context;
 use crate::edit::{self, Variable};
 use crate::ir::{self, Access};
-use crate::loops::Body;
+use crate::loops::{Body, Loop};
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, Type, Value};
 use plan::{Initial, Promotion, Stores};
 
-pub(crate) fn run(cx: &mut Context) {
-    let structure = cx.structure();
-    for entry in cx.loops() {
-        let Some(mut body) = cx.body(entry) else {
-            continue;
-        };
-        let promotions = plan::choose(cx, &structure, &body);
-        let needs_edges =
-            |promotion: &Promotion| promotion.stores != Stores::Keep && promotion.seen_by_traps;
-        let mut traps = Vec::new();
-        if promotions.iter().any(needs_edges) {
-            traps = give_traps_edges(cx, &body);
-            body = cx.body(entry).expect("it is still a loop");
-        }
-        for promotion in &promotions {
-            let exits = body
-                .exits
-                .iter()
-                .filter(|exit| promotion.seen_by_traps || !traps.contains(&exit.from));
-            promote(cx, &body, promotion, &exits.copied().collect::<Vec<_>>());
-        }
+pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
+    let (promotions, staleness) = plan::choose(cx, lp);
+    if promotions.is_empty() {
+        return;
+    }
+    let mut body = Body::clone(&lp.body());
+    if promotions.iter().any(|promotion| promotion.goes_stale) {
+        staleness.bound(cx, &mut body);
+    }
+    let needs_edges = |it: &Promotion| it.stores != Stores::Keep && it.seen_by_traps;
+    let mut traps = Vec::new();
+    if promotions.iter().any(needs_edges) {
+        traps = give_traps_edges(cx, &body);
+        body = cx.body_after(body.preheader).expect("it is still a loop");
+    }
+    for promotion in &promotions {
+        let exits = (body.exits.iter())
+            .filter(|exit| promotion.seen_by_traps || !traps.contains(&exit.from));
+        promote(cx, &body, promotion, &exits.copied().collect::<Vec<_>>());
     }
 }
 

@@ -2,11 +2,11 @@
 
 use super::exposure::{Exposure, Outline};
 use crate::alias::{Alias, Location};
-use crate::cfg::Structure;
 use crate::context::Context;
+use crate::cost::{Gain, Pressure, STORE_TO_LOAD};
 use crate::edit;
 use crate::ir::{self, Access, Effects};
-use crate::loops::{Addressable, Body, Cell, FirstTrip, Invariance, LoopMemory, Pressure};
+use crate::loops::{Addressable, Body, Cell, Invariance, Loop, LoopMemory, MustExecute, Staleness};
 use crate::memssa::State;
 use crate::remark::{Reason, Refusal, Transform};
 use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
@@ -47,36 +47,35 @@ pub(super) struct Promotion {
     pub initial: Initial,
     pub stores: Stores,
     pub seen_by_traps: bool,
+    pub goes_stale: bool,
     exposure: Exposure,
 }
 
-pub(super) fn choose(cx: &mut Context, structure: &Structure, body: &Body) -> Vec<Promotion> {
-    if body.is_clobbered_throughout(cx) {
-        return Vec::new();
+/// The promotions that have been given leave, and what those that go stale need.
+pub(super) fn choose(cx: &mut Context, lp: &Loop) -> (Vec<Promotion>, Staleness) {
+    let (body, effects) = (lp.body(), lp.effects(cx));
+    let mut stores = effects
+        .iter()
+        .filter_map(|&inst| cx.access(inst))
+        .filter(|it| it.is_store);
+    if !stores.any(|store| lp.invariance(cx).contains(cx.func(), store.pointer))
+        || lp.is_clobbered_throughout(cx)
+    {
+        return (Vec::new(), Staleness::Bounded);
     }
-    let mut stores = (body.insts(cx.func()))
-        .filter(|&inst| ir::opcode(cx.func(), inst).can_store())
-        .filter_map(|inst| cx.access(inst))
-        .peekable();
-    if stores.peek().is_none() {
-        return Vec::new();
-    }
-    let invariance = Invariance::of(cx.func(), body);
-    if !stores.any(|store| invariance.contains(cx.func(), body, store.pointer)) {
-        return Vec::new();
-    }
-    drop(stores);
-    let memory = LoopMemory::of(cx, body);
+    let (invariance, memory) = (lp.invariance(cx), lp.memory(cx));
     let mut planner = Planner {
-        structure,
-        body,
+        lp,
+        body: &body,
         invariance: &invariance,
         memory: &memory,
         outline: None,
         pressure: None,
         addressable: None,
-        first_trip: FirstTrip::default(),
+        must_execute: MustExecute::default(),
         implicit_trap: None,
+        staleness: None,
+        strips_pay: false,
         examined: 0,
     };
     let mut promotions = planner.plan_loads(cx);
@@ -98,35 +97,39 @@ pub(super) fn choose(cx: &mut Context, structure: &Structure, body: &Body) -> Ve
         };
         cx.attempt(transform, header, first)
     });
-    promotions
+    let staleness = planner.staleness.and_then(Result::ok);
+    (promotions, staleness.unwrap_or(Staleness::Bounded))
 }
 
-struct Planner<'a> {
-    structure: &'a Structure,
+struct Planner<'a, 'n> {
+    lp: &'a Loop<'n>,
     body: &'a Body,
     invariance: &'a Invariance,
     memory: &'a LoopMemory,
     outline: Option<Outline>,
     pressure: Option<Pressure>,
     addressable: Option<Addressable>,
-    first_trip: FirstTrip,
+    must_execute: MustExecute,
     implicit_trap: Option<Option<Inst>>,
+    staleness: Option<Result<Staleness, Reason>>,
+    /// Whether some cell has paid for the strips, which the rest then get for nothing.
+    strips_pay: bool,
     examined: usize,
 }
 
-impl Planner<'_> {
+impl Planner<'_, '_> {
     /// Sweeps the body, deciding each cell at its first access. Loads that will be gone by then do
     /// not stand in its way.
     fn plan_loads(&mut self, cx: &mut Context) -> Vec<Promotion> {
         let mut cells = self
             .memory
-            .stored_cells(cx, self.body, self.invariance)
+            .stored_cells(cx, self.invariance)
             .into_iter()
             .peekable();
         let mut promotions = Vec::new();
         let mut gone = FxHashSet::default();
         for &block in &self.body.blocks {
-            self.first_trip.enter(cx, self.body, block);
+            self.must_execute.enter(cx, self.body, block);
             let mut next = cx.func().layout.first_inst(block);
             while let Some(inst) = next {
                 next = cx.func().layout.next_inst(inst);
@@ -136,6 +139,7 @@ impl Planner<'_> {
                             gone.extend(cell.loads().map(|load| load.inst));
                             let seen_by_traps = cx.is_seen_by_traps(&cell.location);
                             promotions.push(Promotion {
+                                goes_stale: cx.may_go_stale(&cell.location),
                                 cell,
                                 ty,
                                 initial,
@@ -155,7 +159,7 @@ impl Planner<'_> {
                     }
                 }
                 if !Effects::is_pure(cx.func(), inst) && !gone.contains(&inst) {
-                    self.first_trip.pass(cx, self.body, inst);
+                    self.must_execute.pass(cx, self.body, inst);
                 }
             }
         }
@@ -201,7 +205,11 @@ impl Planner<'_> {
         let mut exposure = self.outline(cx).exposure(cx, body, cell);
         // A store to a part leaves the rest as it was.
         exposure.load = cell.whole().copied().or(exposure.load);
-        let initial = match (self.earlier_store(cx, &cell.location, ty), exposure.load) {
+        let has_strips = cx.may_go_stale(&cell.location) && self.needs_strips(cx, cell)?;
+        // Each strip starts from what memory holds by then.
+        let stored = (!has_strips).then(|| self.earlier_store(cx, &cell.location, ty));
+        exposure.exit |= has_strips && exposure.back_edge;
+        let initial = match (stored.flatten(), exposure.load) {
             (Some(store), _) => Initial::Stored(store),
             (None, None) => Initial::Unused,
             (None, Some(load)) => Initial::Loaded(load, self.initial_flags(cx, cell, &load)?),
@@ -212,6 +220,29 @@ impl Planner<'_> {
         Ok((ty, initial, exposure))
     }
 
+    /// Whether the shared `cell` can stay in a register only if the loop runs in strips.
+    fn needs_strips(&mut self, cx: &mut Context, cell: &Cell) -> Result<bool, Refusal> {
+        let lp = self.lp;
+        let staleness = (*self.staleness.get_or_insert_with(|| lp.staleness(cx)))?;
+        if staleness != Staleness::Bounded && !self.strips_pay {
+            let saving = |access: &Access| {
+                lp.frequency(cx, access.inst) * if access.is_store { 1.0 } else { STORE_TO_LOAD }
+            };
+            let gain = Gain {
+                per_iteration: cell.accesses.iter().map(saving).sum(),
+                ..Gain::default()
+            };
+            self.strips_pay = lp
+                .net_of_strips(cx, staleness, lp.invariance(cx), gain)
+                .pays(None);
+        }
+        match staleness {
+            Staleness::Bounded => Ok(false),
+            Staleness::Strips(_) if self.strips_pay => Ok(true),
+            Staleness::Strips(_) => Err(Reason::Stale.into()),
+        }
+    }
+
     fn initial_flags(
         &mut self,
         cx: &mut Context,
@@ -219,7 +250,7 @@ impl Planner<'_> {
         load: &Access,
     ) -> Result<MemFlagsData, Refusal> {
         let admitted = match load.inst == cell.accesses[0].inst && !load.is_store {
-            true => self.first_trip.admits(cx, self.body, load.inst),
+            true => self.must_execute.admits(cx, self.body, load.inst),
             false => Err(Reason::Unsafe.into()),
         };
         // The bytes do change, whatever a `readonly` load of them claims.
@@ -325,10 +356,10 @@ impl Planner<'_> {
 
     fn implicit_trap(&mut self, cx: &mut Context) -> Option<Inst> {
         if self.implicit_trap.is_none() {
-            let (body, memory, invariance) = (self.body, self.memory, self.invariance);
-            self.implicit_trap = Some(memory.implicit_trap(cx, body, |cx, access, location| {
+            let (memory, invariance) = (self.memory, self.invariance);
+            self.implicit_trap = Some(memory.implicit_trap(cx, |cx, access, location| {
                 memory.barrier.is_none()
-                    && invariance.contains(cx.func(), body, access.pointer)
+                    && invariance.contains(cx.func(), access.pointer)
                     && match access.is_store {
                         true => self.addressable(cx).can_write(cx, location),
                         false => self.addressable(cx).can_read(cx, location),
@@ -339,7 +370,8 @@ impl Planner<'_> {
     }
 
     fn addressable(&mut self, cx: &mut Context) -> &Addressable {
-        (self.addressable).get_or_insert_with(|| Addressable::before(cx, self.structure, self.body))
+        (self.addressable)
+            .get_or_insert_with(|| Addressable::before(cx, &self.lp.structure(), self.body))
     }
 
     fn outline(&mut self, cx: &Context) -> &Outline {
@@ -347,6 +379,6 @@ impl Planner<'_> {
     }
 
     fn pressure(&mut self, cx: &mut Context) -> &mut Pressure {
-        (self.pressure).get_or_insert_with(|| self.body.pressure(cx))
+        (self.pressure).get_or_insert_with(|| self.lp.pressure(cx))
     }
 }

@@ -1,78 +1,66 @@
-//! Replaces an inner loop of a few known trips by that many copies.
+//! Replaces a loop of a few known iterations by that many copies.
 //!
-//! Its addresses become constants, so that the loop around it can keep them in registers. This only
-//! peels, which is always exact; folding the tests and deleting the loop is left to the other passes.
+//! Its addresses become constants, so that slots can be split and the loop around it can keep cells
+//! in registers. This peels, which is always exact, and drops the test whose outcomes it knows.
 
+use crate::cfg::Edge;
 use crate::context::Context;
-use crate::ir::{self, Comparison, Effect};
-use crate::loops::{Body, Induction, Invariance};
+use crate::cost::{self, Gain};
+use crate::ir::{self, Effect};
+use crate::loops::Loop;
 use crate::remark::Transform;
-use cranelift_codegen::ir::Value;
+use cranelift_codegen::ir::Inst;
 
-const MAX_TRIPS: usize = 16;
+const MAX_ITERATIONS: u64 = 32;
+/// The most that the copies of one loop may add, not counting what becomes constant in them.
+const MAX_GROWTH: usize = 256;
 
-/// The most instructions that the copies of one loop may have.
-const MAX_UNROLLED_SIZE: usize = 256;
-
-pub(crate) fn run(cx: &mut Context) {
-    let structure = cx.structure();
-    let is_nested = |body: &Body| {
-        structure
-            .loop_of(body.header)
-            .is_some_and(|lp| structure.parent(lp).is_some())
+pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
+    let Some((exit, iterations, gain)) = plan(cx, lp) else {
+        return;
     };
-    let bodies = cx.copyable_loops().into_iter().filter(is_nested);
-    let plans: Vec<_> = bodies
-        .filter_map(|body| Some((trips(cx, &body)?, body)))
-        .collect();
-    cx.close_loops(plans.iter().map(|plan| &plan.1));
-    for (trips, mut body) in plans {
-        if cx.can_copy(&body.blocks, trips)
-            && cx.attempt(Transform::UnrollFully, Some(body.header), None)
-        {
-            cx.hoist_pure(&body, &body.blocks);
-            for _ in 0..trips {
-                cx.peel(&mut body);
-            }
-        }
+    let Some(mut body) = lp.begin_copy(cx, Transform::UnrollFully, None, &gain) else {
+        return;
+    };
+    let onward = Edge::new(exit.from, (exit.index == 0).into());
+    for _ in 1..iterations {
+        let copy = cx.peel(&mut body);
+        cx.fold_branch(copy.edge(onward));
     }
+    cx.fold_branch(exit);
 }
 
-fn trips(cx: &mut Context, body: &Body) -> Option<usize> {
-    let (func, size) = (cx.func(), body.size(cx.func()));
-    let starts_constant = body
-        .entry_edge()
-        .values(func)
-        .any(|value| ir::constant(func, value).is_some());
-    let calls = |inst| matches!(cx.effect(inst), Effect::Call(_) | Effect::Barrier);
-    if !starts_constant
-        || 2 * size > MAX_UNROLLED_SIZE
-        || body.insts(func).any(calls)
-        || !body.is_acyclic(cx)
-    {
+/// The exit that the last iteration takes, and how many there are.
+fn plan(cx: &mut Context, lp: &Loop) -> Option<(Edge, u64, Gain)> {
+    let (body, evolution) = (lp.body(), lp.evolution(cx));
+    let exits = lp.counted_exits(cx).iter();
+    let counts = exits.filter_map(|it| Some((evolution.constant_iterations(cx, it)?, it.edge)));
+    let (iterations, exit) = counts.min().filter(|&(count, _)| count <= MAX_ITERATIONS)?;
+    let calls =
+        |cx: &Context, &inst: &Inst| matches!(cx.effect(inst), Effect::Call(_) | Effect::Barrier);
+    if iterations > 1 && lp.effects(cx).iter().any(|inst| calls(cx, inst)) || !body.is_acyclic(cx) {
         return None;
     }
-    let invariance = Invariance::of(func, body);
-    let counter = Induction::of(cx, body, &invariance, &[]).counter(cx)?;
-    let (step, ty) = (counter.step.exact()?, func.dfg.value_type(counter.value));
-    let params: Vec<Value> = func.dfg.block_params(body.header).to_vec();
-    let number = cx.number(counter.value);
-    let position = params
-        .iter()
-        .position(|&param| cx.number(param).base == number.base)?;
-    let first = cx
-        .number(cx.arg(body.entry_edge(), position)?)
-        .plus(number.offset, ty);
-    let bound = counter
-        .bound
-        .map_or(Some(0), |bound| cx.number(bound).as_constant())?;
-    first.as_constant()?;
-    let goes_on = Comparison {
-        cc: counter.cc,
-        lhs: counter.value,
-        rhs: counter.bound,
+    // The test goes, and so does all arithmetic on counters, into constants and offsets.
+    let (mut saved, mut kept) = (
+        cost::slots(cx.func(), ir::terminator(cx.func(), exit.from)),
+        0,
+    );
+    let invariance = lp.invariance(cx);
+    for inst in body.insts(cx.func()).collect::<Vec<_>>() {
+        if invariance.is_redundant(cx.func(), inst) {
+            continue;
+        }
+        match evolution.is_counting(cx, inst) {
+            true => saved += cost::slots(cx.func(), inst),
+            false => kept += 1,
+        }
+    }
+    let gain = Gain {
+        per_iteration: saved,
+        entry_cost: 0.0,
+        growth: kept * (iterations as usize - 1),
     };
-    let last = (0..MAX_TRIPS)
-        .find(|&trip| !goes_on.holds_for(first.plus(trip as i64 * step, ty).offset, bound))?;
-    Some(last + 1).filter(|trips| trips * size <= MAX_UNROLLED_SIZE)
+    let fits = gain.growth <= MAX_GROWTH && cx.has_room(lp.size(cx) * iterations as usize);
+    fits.then_some((exit, iterations, gain))
 }

@@ -1,158 +1,150 @@
 //! Decides which loops to unroll, and which of their addresses the copies can share.
 
 use crate::context::Context;
-use crate::ir::{self, Access, Effect, Effects};
-use crate::loops::{Body, Counter, Evolution, Induction, Invariance};
-use cranelift_codegen::ir::{Opcode, Value};
+use crate::cost::{self, Gain, MISPREDICTION};
+use crate::ir::{self, Access, Effect};
+use crate::loops::{Assumptions, CountedExit, Loop, REQUIREMENT_COST};
+use crate::remark::{Reason, Transform};
+use cranelift_codegen::ir::Inst;
 
-/// The most instructions, index arithmetic aside, that the unrolled body may have.
-const MAX_UNROLLED_SIZE: usize = 56;
-
-/// The same for a loop that no other pass has improved, and so has probably been through an
-/// optimising compiler, which had its reasons not to unroll it.
-const MAX_UNROLLED_SIZE_IF_UNTOUCHED: usize = 16;
-
+/// The most slots that a round may take. The test of a longer one is too small a share to matter.
+const MAX_ROUND: f32 = 56.0;
 /// The most instructions of any kind in a loop that is unrolled.
 const MAX_SIZE: usize = 160;
-
 /// The most indices that are tested for wrapping.
-const MAX_INDICES: usize = 8;
-
+const MAX_ASSUMPTIONS: usize = 8;
 /// A larger step might not fit an access's offset.
 const MAX_STRIDE: i64 = 1 << 20;
-
-/// A narrow value that an address extends.
-pub(super) struct Index {
-    pub value: Value,
-    pub signed: bool,
-    /// How far it moves for each unit that the counter gets closer to its bound.
-    pub rate: i64,
-}
+/// The least share of its time that a loop must save.
+const MIN_SAVING: f32 = 0.1;
 
 pub(super) struct Plan {
-    pub counter: Counter,
-    pub step: i64,
-    /// The header's parameter that the counter follows, and by how much it exceeds it.
+    pub exit: CountedExit,
+    /// A parameter of the header that moves by `step`, with which the rounds are counted.
     pub position: usize,
-    pub offset: i64,
+    pub step: i64,
     pub factor: usize,
-    /// The accesses that move by a constant on each trip, provided that `indices` do not wrap.
+    pub min_iterations: u32,
+    /// The accesses that move by a constant in each iteration, on `assumptions`.
     pub strides: Vec<(Access, i32)>,
-    pub indices: Vec<Index>,
+    pub assumptions: Assumptions,
+    pub gain: Gain,
 }
 
-pub(super) fn make(cx: &mut Context, body: &Body) -> Option<Plan> {
-    let func = cx.func();
-    // Each copy of a branch that depends on the data would have to be predicted on its own.
-    let is_straight = body.blocks.iter().all(|&block| body.is_on_spine(block))
-        && (body.exits.iter())
-            .all(|exit| exit.from == body.latch() || cx.is_cold(exit.target(func)));
-    let is_plain =
-        |inst| !cx.is_poll(inst) && !matches!(cx.effect(inst), Effect::Call(_) | Effect::Barrier);
-    if !is_straight
-        || body.size(func) > MAX_SIZE
-        || !body.insts(func).all(is_plain)
-        || !body.is_acyclic(cx)
-    {
+pub(super) fn make(cx: &mut Context, lp: &Loop) -> Option<Plan> {
+    if !has_shape(cx, lp) {
         return None;
     }
-    let invariance = Invariance::of(func, body);
-    let induction = Induction::of(cx, body, &invariance, &[]);
-    let counter = induction
-        .counter(cx)
-        .filter(|counter| counter.block == body.latch())?;
-    let step = counter
-        .step
-        .exact()
-        .filter(|_| func.dfg.value_type(counter.value).bits() >= 32)?;
-
-    let is_work = |&inst: &_| match func.dfg.inst_results(inst) {
-        &[result] if Effects::is_pure(func, inst) => induction
-            .get(func, result)
-            .and_then(Evolution::exact_step)
-            .is_none(),
-        _ => true,
-    };
-    // The test and the branch at the bottom are not copied.
-    let size = body.insts(func).filter(is_work).count().saturating_sub(2);
-    let factor = match cx.tables.block_marks[body.header].transformed {
-        true => [4, 2]
-            .into_iter()
-            .find(|factor| size * factor <= MAX_UNROLLED_SIZE)?,
-        false => Some(4).filter(|factor| size * factor <= MAX_UNROLLED_SIZE_IF_UNTOUCHED)?,
-    };
-
-    let (mut strides, mut indices) = (Vec::new(), Vec::new());
-    for access in body.insts(func).filter_map(|inst| cx.access(inst)) {
-        let stride = induction
-            .get(func, access.pointer)
-            .and_then(Evolution::exact_step);
-        let stride = stride.filter(|stride| {
-            (1..MAX_STRIDE).contains(&stride.abs()) && i64::from(access.offset).abs() < 1 << 30
-        });
-        let known = indices.len();
-        match stride {
-            Some(stride)
-                if find_indices(cx, &induction, step, access.pointer, &mut indices).is_some() =>
-            {
-                strides.push((access, stride as i32))
-            }
-            _ => indices.truncate(known),
-        }
+    let (body, evolution) = (lp.body(), lp.evolution(cx));
+    let exit = *lp.counted_exits(cx).first()?;
+    if exit.block() != body.latch() || exit.speed.as_constant().is_none() {
+        return None;
     }
-    find_indices(cx, &induction, step, counter.value, &mut Vec::new())?;
-    let params = func.dfg.block_params(body.header).to_vec();
-    let number = cx.number(counter.value);
-    let position = params
-        .iter()
-        .position(|&param| cx.number(param).base == number.base)?;
-    let mut seen = rustc_hash::FxHashSet::default();
-    indices.retain(|index| seen.insert((cx.number(index.value), index.signed)));
-    if indices.len() > MAX_INDICES {
-        (strides, indices) = Default::default();
+    let (position, step) = round_counter(cx, lp, &exit)?;
+    let (work, overhead) = slots(cx, lp);
+    let factor = [4, 2]
+        .into_iter()
+        .find(|&factor| work * factor as f32 <= MAX_ROUND)?;
+    let (strides, assumptions) = strides(cx, lp, factor);
+
+    // Where each iteration waits for the one before it, the overhead runs in the meantime.
+    let waiting = cost::carried_latency(cx, &body.blocks, body.back_edge) * cost::SLOTS_PER_CYCLE;
+    let before = (work + overhead).max(waiting);
+    let gain = Gain {
+        per_iteration: before - (work + overhead / factor as f32).max(waiting),
+        entry_cost: MISPREDICTION + REQUIREMENT_COST * (2 + assumptions.len()) as f32,
+        growth: (work * factor as f32) as usize,
+    };
+    let (least, most) = evolution
+        .iteration_bounds(cx, &exit)
+        .unwrap_or((0, u64::MAX));
+    // A count that never changes is predicted.
+    let wanted = if least == most { 0 } else { gain.break_even() };
+    let min_iterations = wanted.max(2 * factor as u32);
+    if gain.per_iteration < MIN_SAVING * before || most <= min_iterations.into() {
+        lp.decline(cx, Transform::UnrollLoop, None, Reason::Unprofitable);
+        return None;
     }
     Some(Plan {
-        counter,
-        step,
+        exit,
         position,
-        offset: number.offset,
+        step,
         factor,
+        min_iterations,
         strides,
-        indices,
+        assumptions,
+        gain,
     })
 }
 
-/// Adds the indices under `value`. Fails unless it is a pure function of the header's parameters
-/// whose indices keep pace with the counter.
-fn find_indices(
-    cx: &Context,
-    induction: &Induction,
-    step: i64,
-    value: Value,
-    indices: &mut Vec<Index>,
-) -> Option<()> {
-    let func = cx.func();
-    let mut work = vec![value];
-    for _ in 0..MAX_SIZE {
-        let Some(value) = work.pop() else {
-            return Some(());
-        };
-        let own_step = induction.get(func, value)?.exact_step()?;
-        let Some(inst) = ir::defining_inst(func, value).filter(|_| induction.varies(func, value))
+fn has_shape(cx: &mut Context, lp: &Loop) -> bool {
+    let body = lp.body();
+    let is_plain = |cx: &Context, inst: Inst| {
+        !cx.is_poll(inst) && !matches!(cx.effect(inst), Effect::Call(_) | Effect::Barrier)
+    };
+    // Each copy of a branch that depends on the data would have to be predicted on its own.
+    body.blocks.iter().all(|&block| body.is_on_spine(block))
+        && (body.exits.iter())
+            .all(|exit| exit.from == body.latch() || cx.is_cold(exit.target(cx.func())))
+        && body.size(cx.func()) <= MAX_SIZE
+        && lp.effects(cx).iter().all(|&inst| is_plain(cx, inst))
+        && body.is_acyclic(cx)
+}
+
+/// The position and the step of the parameter that `exit` tests.
+fn round_counter(cx: &mut Context, lp: &Loop, exit: &CountedExit) -> Option<(usize, i64)> {
+    let leaves = cx.tables.aliases.numbering.leaves(exit.counter.start.base);
+    let mut params = cx
+        .func()
+        .dfg
+        .block_params(lp.header())
+        .iter()
+        .copied()
+        .enumerate();
+    let (position, param) = params.find(|(_, param)| leaves.contains(param))?;
+    let recurrence = lp.evolution(cx).of(cx, param)?;
+    let step = recurrence.constant_step().filter(|&step| step != 0)?;
+    (recurrence.ty.bits() >= 32).then_some((position, step))
+}
+
+/// The slots of one iteration that each copy repeats, and those that a round needs only once.
+fn slots(cx: &mut Context, lp: &Loop) -> (f32, f32) {
+    let (body, evolution, invariance) = (lp.body(), lp.evolution(cx), lp.invariance(cx));
+    let test = ir::terminator(cx.func(), body.latch());
+    // Besides its own slots, a taken branch ends the fetching for its cycle.
+    let (mut work, mut overhead) = (0.0, cost::SLOTS_PER_CYCLE / 2.0);
+    for inst in body.insts(cx.func()).collect::<Vec<_>>() {
+        let slots = cost::slots(cx.func(), inst);
+        match () {
+            _ if invariance.is_redundant(cx.func(), inst) => {}
+            // Most such arithmetic is folded into addressing modes anyway.
+            _ if evolution.is_counting(cx, inst) => overhead += slots / 2.0,
+            _ if inst == test => overhead += slots,
+            _ => work += slots,
+        }
+    }
+    (work, overhead)
+}
+
+fn strides(cx: &mut Context, lp: &Loop, factor: usize) -> (Vec<(Access, i32)>, Assumptions) {
+    let (evolution, mut strides, mut assumptions) =
+        (lp.evolution(cx), Vec::new(), Assumptions::default());
+    for &inst in lp.effects(cx).iter() {
+        let Some(access) = cx
+            .access(inst)
+            .filter(|it| i64::from(it.offset).abs() < 1 << 30)
         else {
             continue;
         };
-        Effects::is_pure(func, inst).then_some(())?;
-        let (opcode, args) = (ir::opcode(func, inst), ir::arguments(func, inst));
-        if matches!(opcode, Opcode::Uextend | Opcode::Sextend) {
-            let rate = (own_step % step == 0).then(|| own_step / step.abs())?;
-            indices.push(Index {
-                value: args[0],
-                signed: opcode == Opcode::Sextend,
-                rate,
-            });
+        if let Some(address) = evolution.of_address(cx, &access)
+            && let Some(stride) = address.constant_step()
+            && (1..MAX_STRIDE).contains(&stride.abs())
+            && assumptions.union(address.assumptions).len() <= MAX_ASSUMPTIONS
+            && cx.may_extend_reach(&access, stride * (factor as i64 - 1))
+        {
+            assumptions = assumptions.union(address.assumptions);
+            strides.push((access, stride as i32));
         }
-        work.extend(args);
     }
-    None
+    (strides, assumptions)
 }

@@ -4,74 +4,105 @@
 //! bounds the stores on that assumption. A load that a store certainly hits, or that an unbounded
 //! store may hit, is struck off, and the search starts again without it.
 
-use super::clusters::{Cluster, Extent, Site, cluster, conflict, is_same_array, site};
+use super::clusters::{Cluster, Site, cluster, conflict, is_same_array};
+use super::counters::Counter;
 use crate::context::Context;
-use crate::ir::{self, Effect};
-use crate::loops::{Body, Evolution, Induction, Invariance, LoopMemory, Pressure, Step};
-use cranelift_codegen::ir::{Block, Inst, Value};
+use crate::cost::STORE_TO_LOAD;
+use crate::ir::{self, Access, Effect};
+use crate::loops::{Body, CountedExit, Invariance, Loop, LoopMemory, Recurrence, ScalarEvolution};
+use cranelift_codegen::ir::{Block, Inst};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use std::rc::Rc;
 
 /// How often the search starts again.
 const MAX_ROUNDS: usize = 8;
-
-/// A store that may land anywhere in so many bytes would often fail the test, where `guard-stores`
-/// would succeed.
+/// A store that may land anywhere in so many bytes would often fail the test.
 const MAX_SLACK: i64 = 1 << 20;
+/// How many exits the iterations are counted by.
+const MAX_EXITS: usize = 3;
+
+/// So many bytes from an address, over all iterations.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Extent {
+    pub address: Recurrence,
+    pub size: i64,
+    /// One of the accesses to them.
+    pub access: Inst,
+}
 
 /// What the fast loop may assume about memory.
 #[derive(Default)]
 pub(super) struct Cells {
-    /// What is invariant in the fast loop.
-    pub invariance: Invariance,
     /// Each instruction that the fast loop drops, and the one whose earlier result it takes.
     pub reused: Vec<(Inst, Inst)>,
-    /// The loads of cells that count up or down.
-    pub counters: Vec<(Value, Step)>,
+    /// Whether one of those loads memory that may go stale.
+    pub reuses_shared: bool,
+    pub counters: Vec<Counter>,
     /// Extents that must not overlap.
     pub apart: Vec<[Extent; 2]>,
     /// The group of each access. Only stores of its own group overlap an access of a group but zero.
     pub groups: Vec<(Inst, u16)>,
-    /// About how many instructions per trip the tests save.
-    pub gain: usize,
-    /// The part of that gain which only a few of the trips see.
-    pub rare_gain: usize,
+    /// The slots per iteration that the tests save.
+    pub saving: f32,
     /// A store that kept a load in the loop because it could not be bounded.
     pub unbounded: Option<Inst>,
 }
 
-/// `passed` holds the blocks that the trip ahead of the test is certain to have run.
+/// The cells and the scalar evolution of the fast loop, if the iteration ahead of the test passes `via`.
 pub(super) fn find(
     cx: &mut Context,
-    body: &Body,
-    passed: &FxHashSet<Block>,
-    rare: &FxHashSet<Block>,
-) -> Option<Cells> {
-    let memory = LoopMemory::of(cx, body);
+    lp: &Loop,
+    via: Block,
+) -> Option<(Cells, Rc<ScalarEvolution>)> {
+    let (body, memory) = (lp.body(), lp.memory(cx));
+    let passed = body.spine_through(cx, via);
+    // What has run comes first, so that its twins in other arms can take its results.
+    let has_run = |inst| passed.contains(&ir::block_of(cx.func(), inst));
+    let mut insts: Vec<_> = body
+        .insts(cx.func())
+        .map(|inst| (inst, has_run(inst)))
+        .collect();
+    insts.sort_by_key(|&(_, has_run)| !has_run);
     let mut search = Search {
-        body,
-        passed,
-        rare,
+        lp,
+        body: &body,
+        passed: &passed,
+        insts: &insts,
         memory: &memory,
-        pressure: body.pressure(cx),
         varying: FxHashSet::default(),
         hopeless: FxHashSet::default(),
         unbounded: None,
     };
     // A mispredicted test must not hand a Spectre guard a stale bound, even after the loop.
     if !cx.guards.is_empty() || memory.calls.iter().any(|&call| cx.effect(call).writes()) {
-        search
-            .hopeless
-            .extend(memory.accesses.iter().map(|(access, _)| access.inst));
+        (search.hopeless).extend(memory.accesses.iter().map(|(access, _)| access.inst));
     }
     (0..MAX_ROUNDS).find_map(|_| search.attempt(cx))
 }
 
-struct Search<'a> {
+/// The counted exits that the loop is expected to leave by.
+pub(super) fn bounding_exits(
+    cx: &mut Context,
+    evolution: &ScalarEvolution,
+) -> SmallVec<[CountedExit; 2]> {
+    let mut exits = evolution.counted_exits(cx);
+    exits.retain(|exit| !cx.is_cold(exit.edge.target(cx.func())));
+    // One that is merely unlikely to be taken must not send the loop to its fallback.
+    let mut is_first = true;
+    exits.retain(|exit| core::mem::take(&mut is_first) || exit.always_ends());
+    exits.truncate(MAX_EXITS);
+    exits
+}
+
+struct Search<'a, 'n> {
+    lp: &'a Loop<'n>,
     body: &'a Body,
+    /// The blocks that the iteration ahead of the test is certain to have run.
     passed: &'a FxHashSet<Block>,
-    rare: &'a FxHashSet<Block>,
+    /// Each instruction, and whether it is in one of those.
+    insts: &'a [(Inst, bool)],
     memory: &'a LoopMemory,
-    pressure: Pressure,
     /// Loads that a store certainly hits.
     varying: FxHashSet<Inst>,
     /// Loads for which no test will do.
@@ -79,134 +110,67 @@ struct Search<'a> {
     unbounded: Option<Inst>,
 }
 
-impl Search<'_> {
-    fn has_run(&self, cx: &Context, inst: Inst) -> bool {
-        self.passed.contains(&ir::block_of(cx.func(), inst))
+impl Search<'_, '_> {
+    fn struck(&self) -> usize {
+        self.varying.len() + self.hopeless.len()
     }
 
     /// The result, unless an assumption had to be struck off.
-    fn attempt(&mut self, cx: &mut Context) -> Option<Cells> {
-        let mut cells = Cells::default();
-        let sites = self.assume(cx, &mut cells);
-        let stores: Vec<_> = sites.iter().filter(|site| site.access.is_store).collect();
-        let struck = self.varying.len() + self.hopeless.len();
-        for load in sites.iter().filter(|site| !site.access.is_store) {
-            if stores.iter().any(|store| store.overlaps(load)) {
-                self.varying.insert(load.access.inst);
-            }
-            // As with `p + 0 * i`. Such a store would make the load's cluster pass for an array.
-            let only_looks_varying = |store: &&Site| {
-                store.address.base == load.address.base
-                    && !(cells.invariance).contains(cx.func(), self.body, store.access.pointer)
-            };
-            if stores.iter().any(only_looks_varying) {
-                self.hopeless.insert(load.access.inst);
-            }
-        }
-        if self.varying.len() + self.hopeless.len() > struck {
+    fn attempt(&mut self, cx: &mut Context) -> Option<(Cells, Rc<ScalarEvolution>)> {
+        let (mut cells, struck) = (Cells::default(), self.struck());
+        let (sites, invariance) = self.assume(cx, &mut cells);
+        self.strike_stored(cx, &sites, &invariance);
+        if self.struck() > struck {
             return None;
         }
-
-        cells.counters = self.counters(cx, &cells.invariance, &sites);
-        let clusters = cluster(cx, self.body, &cells.invariance, &sites);
-        let induction = Induction::of(cx, self.body, &cells.invariance, &cells.counters);
-        let is_counted = induction.counter(cx).is_some();
-        let is_bounded = |cx: &Context, cluster: &Cluster| {
-            (induction.get(cx.func(), cluster.extent.pointer)).is_some_and(
-                |Evolution { step, slack, .. }| {
-                    slack < MAX_SLACK && (is_counted || step == Step::NONE)
-                },
-            )
-        };
-        let (mut apart, mut groups, mut gain) = (Vec::new(), Vec::new(), 0);
-        for (group, cell) in (1..).zip(&clusters) {
-            let loads = || cell.members.iter().filter(|site| !site.access.is_store);
-            let is_tested = cell.is_invariant && loads().next().is_some();
-            groups.extend(
-                cell.members
-                    .iter()
-                    .map(|site| (site.access.inst, if is_tested { group } else { 0 })),
-            );
-            for other in clusters
-                .iter()
-                .filter(|other| is_tested && other.address.base != cell.address.base)
+        let evolution = Rc::new(ScalarEvolution::new(self.lp.body(), Rc::new(invariance)));
+        let has_run =
+            |cx: &Context, load: &Access| self.passed.contains(&ir::block_of(cx.func(), load.inst));
+        for store in sites.iter().filter(|site| site.access.is_store) {
+            if let Some(counter) =
+                Counter::find(cx, self.body, &evolution, (store, &sites), has_run)
             {
-                let Some(store) = conflict(cx, cell, other) else {
-                    continue;
-                };
-                if is_same_array(cx, cell, other) {
-                    self.hopeless.extend(loads().map(|site| site.access.inst));
-                } else if !is_bounded(cx, other) {
-                    self.unbounded = Some(store);
-                    self.hopeless.extend(loads().map(|site| site.access.inst));
-                } else if !apart.contains(&[other.extent, cell.extent]) {
-                    apart.push([cell.extent, other.extent]);
-                }
-            }
-            for load in loads().filter(|_| is_tested) {
-                let own = self.gain(cx, load);
-                gain += own;
-                if self
-                    .rare
-                    .contains(&ir::block_of(cx.func(), load.access.inst))
-                {
-                    cells.rare_gain += own;
-                }
+                cells.reuses_shared |= cx.may_go_stale(&store.location);
+                cells.counters.push(counter);
             }
         }
-        (self.varying.len() + self.hopeless.len() == struck).then_some(Cells {
-            apart,
-            groups,
-            gain,
-            unbounded: self.unbounded,
-            ..cells
-        })
+        self.pair(cx, &evolution, &cluster(&sites), &mut cells);
+        cells.unbounded = self.unbounded;
+        (self.struck() == struck).then_some((cells, evolution))
     }
 
-    /// Sweeps the body, assuming what it may. Returns the stores, and the loads that need a test.
-    fn assume(&self, cx: &mut Context, cells: &mut Cells) -> Vec<Site> {
-        let body = self.body;
-        let mut pressure = self.pressure.clone();
-        let mut renamed = Vec::new();
-        let mut firsts = FxHashMap::default();
-        let mut sites = Vec::new();
-        // What has run comes first, so that its twins in other arms can take its results.
-        let mut insts: Vec<_> = body.insts(cx.func()).collect();
-        insts.sort_by_key(|&inst| !self.has_run(cx, inst));
-        for inst in insts {
-            if cells.invariance.visit(cx.func(), body, inst) {
+    /// Sweeps the body, assuming what it may. Returns the stores and the loads that need a test, and
+    /// what is invariant in the fast loop.
+    fn assume(&self, cx: &mut Context, cells: &mut Cells) -> (Vec<Site>, Invariance) {
+        let mut invariance = self.lp.invariance(cx).as_ref().clone();
+        let (mut renamed, mut firsts, mut sites) = (Vec::new(), FxHashMap::default(), Vec::new());
+        let mut pressure = None;
+        for &(inst, has_run) in self.insts {
+            if invariance.propagate(cx.func(), inst) {
                 continue;
             }
-            let is_invariant = cells
-                .invariance
-                .has_invariant_operands(cx.func(), body, inst)
-                && !cx.is_poll(inst);
-            let has_run = self.has_run(cx, inst);
+            let is_invariant =
+                invariance.has_invariant_operands(cx.func(), inst) && !cx.is_poll(inst);
             let twin = match cx.effect(inst) {
                 Effect::Store(store) => {
-                    sites.push(site(cx, store, &renamed));
+                    sites.push(Site::new(cx, store, &renamed));
                     None
                 }
                 Effect::Load(load) if is_invariant => {
-                    let site = site(cx, load, &renamed);
+                    let site = Site::new(cx, load, &renamed);
                     let is_free = cx.tables.aliases.scope(inst).is_none()
-                        && self
-                            .memory
-                            .writer(cx, inst, &site.location, |_| false)
-                            .is_none();
-                    if !is_free
-                        && (self.hopeless.contains(&inst)
-                            || cx.is_cold(ir::block_of(cx.func(), inst)))
-                    {
+                        && (self.memory.writer(cx, inst, &site.location, |_| false)).is_none();
+                    let is_cold = cx.is_cold(ir::block_of(cx.func(), inst));
+                    if !is_free && (self.hopeless.contains(&inst) || is_cold) {
                         continue;
                     }
                     sites.extend((!is_free).then_some(site));
-                    let shape = (
-                        site.address,
+                    let (opcode, ty) = (
                         ir::opcode(cx.func(), inst),
                         cx.func().dfg.value_type(load.value),
-                        load.flags,
                     );
+                    let shape = (site.address, opcode, ty, load.flags);
+                    let pressure = pressure.get_or_insert_with(|| self.lp.pressure(cx));
                     match firsts.get(&shape) {
                         _ if self.varying.contains(&inst) => None,
                         Some(&first) => {
@@ -215,80 +179,109 @@ impl Search<'_> {
                             Some(first)
                         }
                         None if has_run && pressure.admit(cx, load.value) => {
+                            cells.reuses_shared |= cx.may_go_stale(&site.location);
                             Some(*firsts.entry(shape).or_insert(inst))
                         }
                         None => None,
                     }
                 }
                 Effect::Check if is_invariant && has_run => Some(inst),
-                Effect::Branch if is_invariant && has_run => body
-                    .exit_of(cx, ir::block_of(cx.func(), inst))
-                    .map(|_| inst),
+                Effect::Branch if is_invariant && has_run => {
+                    (self.body.exit_of(cx, ir::block_of(cx.func(), inst))).map(|_| inst)
+                }
                 _ => None,
             };
             if let Some(twin) = twin {
-                cells.invariance.assume(cx.func(), inst);
+                invariance.assume(cx.func(), inst);
                 cells.reused.push((inst, twin));
             }
         }
-        sites
+        (sites, invariance)
     }
 
-    /// The loads of cells whose only store adds to what the same trip loaded.
-    fn counters(
-        &self,
-        cx: &Context,
-        invariance: &Invariance,
-        sites: &[Site],
-    ) -> Vec<(Value, Step)> {
-        let (func, body) = (cx.func(), self.body);
-        let mut induction = None;
-        let mut counters = Vec::new();
-        for store in sites.iter().filter(|site| {
-            site.access.is_store && invariance.contains(func, body, site.access.pointer)
-        }) {
-            let is_plain =
-                |site: &Site| site.is_same(store) && site.access.widening == ir::Widening::None;
-            let mut others = sites
-                .iter()
-                .filter(|site| site.overlaps(store) && site.access.inst != store.access.inst);
-            let loads = others.clone().map(|site| site.access);
-            if !is_plain(store)
-                || loads.clone().next().is_none()
-                || !others.all(|site| !site.access.is_store && is_plain(site))
-            {
+    /// Strikes off the loads that a store hits by name.
+    fn strike_stored(&mut self, cx: &Context, sites: &[Site], invariance: &Invariance) {
+        let stores = || sites.iter().filter(|site| site.access.is_store);
+        for load in sites.iter().filter(|site| !site.access.is_store) {
+            for store in stores().filter(|store| store.address.base == load.address.base) {
+                if store.overlaps(cx, load) {
+                    self.varying.insert(load.access.inst);
+                }
+                // As with `p + 0 * i`. Promotion would not take such a store for one of the cell's.
+                if !invariance.contains(cx.func(), store.access.pointer) {
+                    self.hopeless.insert(load.access.inst);
+                }
+            }
+        }
+    }
+
+    /// Lists the pairs of clusters to test, and strikes off the loads for which there is no test.
+    fn pair(
+        &mut self,
+        cx: &mut Context,
+        evolution: &ScalarEvolution,
+        clusters: &[Cluster],
+        cells: &mut Cells,
+    ) {
+        let mut is_counted = None;
+        for (group, cell) in (1..).zip(clusters) {
+            let loads = || cell.members.iter().filter(|site| !site.access.is_store);
+            let is_tested = loads().next().is_some();
+            let group = if is_tested { group } else { 0 };
+            cells
+                .groups
+                .extend(cell.members.iter().map(|site| (site.access.inst, group)));
+            if !is_tested {
                 continue;
             }
-            let induction =
-                induction.get_or_insert_with(|| Induction::of(cx, body, invariance, &[]));
-            let step = match induction.increment(cx, store.access.value, &|value| {
-                loads.clone().any(|load| load.value == value)
-            }) {
-                Some(step) if body.always_runs(func, store.access.inst) => step,
-                Some(Step::Between(least, most)) => Step::Between(least.min(0), most.max(0)),
-                _ => continue,
+            let mut extent_of = |cx: &mut Context, cluster: &Cluster| {
+                let address = evolution.of_number(cx, cluster.address, ir::WORD)?;
+                let is_bounded = !evolution.needs_count(&address)
+                    || *is_counted.get_or_insert_with(|| !bounding_exits(cx, evolution).is_empty());
+                let (size, access) = (cluster.size, cluster.members[0].access.inst);
+                (is_bounded && address.slack < MAX_SLACK).then_some(Extent {
+                    address,
+                    size,
+                    access,
+                })
             };
-            counters.extend(
-                loads
-                    .filter(|load| self.has_run(cx, load.inst))
-                    .map(|load| (load.value, step)),
-            );
+            for other in clusters
+                .iter()
+                .filter(|other| other.address.base != cell.address.base)
+            {
+                let Some(store) = conflict(cx, cell, other) else {
+                    continue;
+                };
+                if !evolution.is_invariant(cx, other.address.base) && is_same_array(cx, cell, other)
+                {
+                    self.hopeless.extend(loads().map(|site| site.access.inst));
+                } else if let (Some(ours), Some(theirs)) =
+                    (extent_of(cx, cell), extent_of(cx, other))
+                {
+                    let is_new = !cells.apart.contains(&[theirs, ours]);
+                    cells.apart.extend(is_new.then_some([ours, theirs]));
+                } else {
+                    self.unbounded = Some(store);
+                    self.hopeless.extend(loads().map(|site| site.access.inst));
+                }
+            }
+            for load in loads() {
+                cells.saving += self.saving(cx, load) * self.lp.frequency(cx, load.access.inst);
+            }
         }
-        counters
     }
 
     /// What it is worth to show that only its own cell's stores change `load`.
-    fn gain(&self, cx: &mut Context, load: &Site) -> usize {
+    fn saving(&self, cx: &mut Context, load: &Site) -> f32 {
         let inst = load.access.inst;
         let is_own = |store| {
-            self.memory.accesses.iter().any(|(access, location)| {
-                access.inst == store && location.address == load.location.address
-            })
+            let mut accesses = self.memory.accesses.iter();
+            accesses.any(|(access, it)| access.inst == store && it.address == load.location.address)
         };
         match self.memory.writer(cx, inst, &load.location, is_own) {
-            None => 0,
-            Some(_) if self.varying.contains(&inst) => super::plan::CHAIN_GAIN,
-            Some(_) => 1,
+            None => 0.0,
+            Some(_) if self.varying.contains(&inst) => STORE_TO_LOAD,
+            Some(_) => 1.0,
         }
     }
 }

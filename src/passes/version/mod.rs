@@ -1,89 +1,90 @@
-//! Loop versioning: one test ahead of the loop proves accesses apart and checks in range.
+//! Loop versioning: one test ahead of the loop proves accesses apart and checks in range. The second
+//! is also known as range-check elimination.
 //!
 //! ```text
-//! first trip
-//! if enough trips remain, and no store can reach the cells, and every check will pass:
-//!     the loop without those checks, reusing what the first trip loaded
+//! the first iteration
+//! if enough iterations remain, and no store can reach the cells, and every check will pass:
+//!     the loop without those checks, reusing what the first iteration loaded
 //! else:
 //!     the loop as it was
 //! ```
 //!
-//! The first trip runs before the test, so the test loads nothing and cannot trap. Bases and bounds
-//! that the loop loads are simply there, as the first trip's values, and the fast loop uses those
-//! very values. A loop of a few trips pays for one comparison.
+//! The first iteration runs before the test, so the test cannot trap. Bases and
+//! bounds that the loop loads are simply there, as that iteration's values, and the fast loop uses
+//! those very values. Where one is loaded only in an arm, the "first" iteration is the first to take
+//! that arm. A loop that only has checks to lose needs no such iteration.
 //!
 //! The argument is an induction over time. Suppose that the cells keep their values, and that no
-//! index wraps. Then every store of every trip, the first included, stays in the range that the
+//! index wraps. Then every store of every iteration, the first included, stays in the range that the
 //! test computed, and so misses the cells. The test also checks that no index wraps.
 //!
-//! Where a base or a bound is loaded only in one arm, the "first" trip is the first to take it.
-//!
-//! Cells that the loop stores to, or reads only on some paths, are marked with what the test has
-//! shown, for promotion and LICM to use.
+//! What the test has shown becomes an alias fact, which promotion and LICM then use for the cells
+//! that the loop stores to, or reads only on some paths.
 
 mod cells;
 mod checks;
 mod clusters;
-mod guard;
-pub(crate) mod in_loop;
+mod counters;
 mod plan;
+mod test;
 
 use crate::context::Context;
-use crate::loops::Body;
-use crate::remark::{Reason, Transform};
-use cranelift_codegen::ir::Inst;
-use plan::Plan;
+use crate::lineage::Role;
+use crate::loops::{Guard, Loop};
+use crate::remark::Transform;
 
-pub(crate) fn run(cx: &mut Context) {
+pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     // The test does not model addresses that wrap at 32 bits.
     if !cx.may_speculate() || cx.isa().pointer_bits() < 64 {
         return;
     }
-    let mut bodies = cx.copyable_loops();
-    bodies.retain(|body| {
-        let plan = plan::make(cx, body);
-        if let Err(Some(refusal)) = plan {
-            cx.decline(Transform::VersionLoop, Some(body.header), None, refusal);
+    let plan = match plan::make(cx, lp) {
+        Ok(plan) => plan,
+        Err(None) => return,
+        Err(Some(refusal)) => return lp.decline(cx, Transform::VersionLoop, None, refusal),
+    };
+    let Some(mut body) = lp.begin_copy(cx, Transform::VersionLoop, None, &plan.gain) else {
+        return;
+    };
+    let strips = plan.staleness.open(cx, &mut body);
+    let first = plan.via.map(|via| lp.peel_through(cx, &mut body, via));
+    let (slow, fallback) = cx.copy_loop(&body);
+    lp.add_fallback(cx, &body, &slow);
+
+    cx.record_scopes(body.header, &body.blocks, &plan.cells.groups);
+    if let Some(first) = &first {
+        // The test then speaks of these very values. That iteration's other results may rest on a
+        // second load, which the overlap that is being tested for has spoilt.
+        for &(inst, twin) in &plan.cells.reused {
+            cx.reuse(&body, inst, first.inst(twin));
         }
-        plan.is_ok()
-    });
-    cx.close_loops(&bodies);
-    for mut body in bodies {
         cx.hoist_pure(&body, &body.blocks);
-        // Closing the other loops may have renamed values that the first plan mentioned.
-        let Ok(plan) = plan::make(cx, &body) else {
-            continue;
-        };
-        let copies = if plan.via == body.header { 2 } else { 3 };
-        if !cx.can_copy(&body.blocks, copies) {
-            cx.decline(
-                Transform::VersionLoop,
-                Some(body.header),
-                None,
-                Reason::Budget,
-            );
-        } else if cx.attempt(Transform::VersionLoop, Some(body.header), None) {
-            version(cx, &mut body, &plan);
-        }
     }
-}
 
-fn version(cx: &mut Context, body: &mut Body, plan: &Plan) {
-    let trip = cx.peel_through(body, plan.via);
-    let (slow, fallback) = cx.copy_loop(body);
-    cx.tables.block_marks[slow.block(body.header)].fallback = true;
-    guard::build(cx, body, plan, &trip, fallback);
+    let guard = Guard::new(cx, body.preheader, fallback, &[]);
+    let mut guard = guard.about(plan.evolution.clone(), &body, body.entry_edge());
+    if let Some(first) = &first {
+        test::start_from(&mut guard, &body, &plan, first);
+    }
+    test::build(&mut guard, &body, &plan);
+    let counters = plan.cells.counters.iter().zip(first.iter().cycle());
+    let counters: Vec<_> = counters
+        .map(|(it, first)| (it, it.reload(&mut guard, first)))
+        .collect();
+    body.preheader = guard.finish();
+    cx.set_role(&body.blocks, Role::Fast);
+    test::describe(cx, body.header, &plan);
 
-    mark_groups(cx, body, &plan.cells.groups);
+    let marks = &mut cx.tables.block_marks[body.header];
+    marks.min_iterations = marks.min_iterations.max(plan.min_iterations);
+    marks.peels += u8::from(first.is_none());
+    for (counter, initial) in counters {
+        counter.carry(cx, &body, initial);
+    }
     for check in &plan.checks {
-        cx.reuse(body, check.inst, trip.inst(check.inst));
+        cx.pass_test(&body, check.inst);
     }
-    for &(inst, twin) in &plan.cells.reused {
-        cx.reuse(body, inst, trip.inst(twin));
-    }
-}
-
-/// Records that, in `body`, only stores of its own group overlap an access of a group but zero.
-fn mark_groups(cx: &mut Context, body: &Body, groups: &[(Inst, u16)]) {
-    cx.record_scopes(body.header, &body.blocks, groups);
+    strips
+        .into_iter()
+        .for_each(|it| it.close(cx, body.preheader));
 }

@@ -3,169 +3,184 @@
 use super::cells::{self, Cells};
 use super::checks::{self, Check, guarded_exit};
 use crate::context::Context;
-use crate::ir::{self, Effect};
-use crate::loops::{Body, Counter, Evolution, Induction, Invariance};
+use crate::cost::{self, Gain, MISPREDICTION};
+use crate::ir::{self, Effect, Test};
+use crate::loops::{Assumptions, CountedExit, Loop, REQUIREMENT_COST, ScalarEvolution, Staleness};
 use crate::remark::{Reason, Refusal};
-use cranelift_codegen::ir::{Block, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
+use cranelift_codegen::ir::{Block, Inst};
 use smallvec::SmallVec;
+use std::rc::Rc;
 
 /// The largest loop that is versioned, which bounds the quadratic parts of the search.
-pub(super) const MAX_SIZE: usize = 600;
-
+const MAX_SIZE: usize = 600;
 /// The most comparisons that one test makes.
-const MAX_TESTS: usize = 32;
-
-/// How many instructions of the loop each point of gain pays for. Two copies are made.
-const SIZE_PER_GAIN: usize = 16;
-
-/// What breaking a chain from a store to the next trip's load is worth, in instructions.
-pub(super) const CHAIN_GAIN: usize = 4;
-
-/// What removing a check is worth, in instructions.
-const CHECK_GAIN: usize = 2;
-
-/// About how many instructions one comparison of the test takes.
-const TEST_COST: usize = 4;
-
-/// How many arms of one loop are tried as the way for the trip ahead of the test.
+const MAX_TESTS: usize = 48;
+/// How many arms of one loop are tried as the way for the iteration ahead of the test.
 const MAX_ARMS: usize = 3;
-
-/// How often one loop is peeled or versioned.
-const MAX_PEELS: u8 = 3;
+/// An arm that runs no more often than this is not waited for.
+const RARE: f32 = 0.25;
 
 pub(super) struct Plan {
-    /// The block that the trip ahead of the test must pass.
-    pub via: Block,
-    pub gain: usize,
+    /// The block that the iteration ahead of the test must pass, if one runs there.
+    pub via: Option<Block>,
+    pub gain: Gain,
     pub cells: Cells,
     pub checks: Vec<Check>,
-    /// The exit that bounds the trips.
-    pub counter: Option<Counter>,
-    /// The fewest trips, after the first, for which the fast loop is entered.
-    pub min_trips: i64,
-    /// How each integer of the loop evolves.
-    pub evolutions: FxHashMap<Value, Evolution>,
+    /// The exits that bound the iterations, from the latch upwards.
+    pub exits: SmallVec<[CountedExit; 2]>,
+    /// The fewest iterations for which the fast loop is entered.
+    pub min_iterations: u32,
+    /// How integers evolve in the fast loop.
+    pub evolution: Rc<ScalarEvolution>,
+    pub staleness: Staleness,
 }
 
 /// Fails with `None` if the loop has nothing that versioning is for.
-pub(super) fn make(cx: &mut Context, body: &Body) -> Result<Plan, Option<Refusal>> {
-    let size = body.size(cx.func());
-    if !is_promising(cx, body)
-        || cx.tables.block_marks[body.header].peels >= MAX_PEELS
-        || !body.is_acyclic(cx)
-    {
+pub(super) fn make(cx: &mut Context, lp: &Loop) -> Result<Plan, Option<Refusal>> {
+    let body = lp.body();
+    if !lp.may_peel(cx) || !is_promising(cx, lp) || !body.is_acyclic(cx) {
         return Err(None);
     }
-    if size > MAX_SIZE {
+    if body.size(cx.func()) > MAX_SIZE {
         return Err(Some(Reason::Budget.into()));
     }
-    let rare = body.rare_blocks(cx);
-    let plain = make_via(cx, body, size, &rare, body.header);
+    let plain = make_via(cx, lp, body.header);
     let is_stuck = match &plain {
         Ok(plan) => plan.cells.unbounded.is_some(),
         Err(refusal) => refusal.is_some_and(|refusal| refusal.reason == Reason::Unbounded),
     };
     // Waiting for an arm that may never run risks what the plain plan gains.
-    let plain_gain = plain.as_ref().map_or(0, |plain| plain.gain);
-    let needed = if is_stuck { plain_gain } else { 2 * plain_gain };
-    let plans = arms(cx, body, &rare, is_stuck).into_iter();
-    let plans = plans.filter_map(|via| make_via(cx, body, size, &rare, via).ok());
+    let saving = |plan: &Plan| plan.gain.per_iteration;
+    let needed = plain.as_ref().map_or(0.0, saving) * if is_stuck { 1.0 } else { 2.0 };
+    let plans = arms(cx, lp, is_stuck)
+        .into_iter()
+        .filter_map(|via| make_via(cx, lp, via).ok());
     let best = plans
-        .filter(|plan| plan.gain > needed)
-        .reduce(|a, b| if b.gain > a.gain { b } else { a });
+        .filter(|plan| saving(plan) > needed)
+        .reduce(|a, b| if saving(&b) > saving(&a) { b } else { a });
     best.map_or(plain, Ok)
 }
 
 /// Blocks off the spine that load a base or a bound of their own, as a store or a check may need.
-fn arms(
-    cx: &Context,
-    body: &Body,
-    rare: &FxHashSet<Block>,
-    is_stuck: bool,
-) -> SmallVec<[Block; MAX_ARMS]> {
-    let (func, mut invariance) = (cx.func(), None);
-    let is_candidate = |&block: &Block| {
-        let mut accesses = (func.layout.block_insts(block)).filter_map(|inst| cx.access(inst));
-        !body.is_on_spine(block)
-            && !cx.is_cold(block)
-            && accesses.any(|access| match access.is_store {
-                true => is_stuck,
-                false => {
-                    let invariance = invariance.get_or_insert_with(|| Invariance::of(func, body));
-                    !rare.contains(&block)
-                        && !access.is_constant()
-                        && invariance.contains(func, body, access.pointer)
-                }
-            })
-    };
-    let blocks = body.blocks.iter().rev().copied();
-    blocks.filter(is_candidate).take(MAX_ARMS).collect()
+fn arms(cx: &mut Context, lp: &Loop, is_stuck: bool) -> SmallVec<[Block; MAX_ARMS]> {
+    let (body, effects, invariance) = (lp.body(), lp.effects(cx), lp.invariance(cx));
+    let mut arms = SmallVec::new();
+    for access in effects.iter().rev().filter_map(|&inst| cx.access(inst)) {
+        let block = ir::block_of(cx.func(), access.inst);
+        if body.is_on_spine(block) || cx.is_cold(block) || arms.last() == Some(&block) {
+            continue;
+        }
+        let is_wanted = match access.is_store {
+            true => is_stuck,
+            false => {
+                !access.is_constant()
+                    && invariance.contains(cx.func(), access.pointer)
+                    && lp.frequency(cx, access.inst) > RARE
+            }
+        };
+        arms.extend((is_wanted && arms.len() < MAX_ARMS).then_some(block));
+    }
+    arms
 }
 
-fn make_via(
-    cx: &mut Context,
-    body: &Body,
-    size: usize,
-    rare: &FxHashSet<Block>,
-    via: Block,
-) -> Result<Plan, Option<Refusal>> {
-    let passed = body.spine_through(cx, via);
-    let cells = cells::find(cx, body, &passed, rare).ok_or(Some(Reason::Budget.into()))?;
-    let induction = Induction::of(cx, body, &cells.invariance, &cells.counters);
-    let counter = induction.counter(cx);
+fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refusal>> {
+    let body = lp.body();
+    let (mut cells, evolution) = cells::find(cx, lp, via).ok_or(Some(Reason::Budget.into()))?;
+    let is_test = |pair: &(Inst, Inst)| Test::of(cx.func(), pair.0).is_some();
+    let peels =
+        !cells.apart.is_empty() || !cells.counters.is_empty() || !cells.reused.iter().all(is_test);
+    if !peels {
+        cells.reused.clear();
+    }
+    let exits = cells::bounding_exits(cx, &evolution);
     let is_reused = |inst| cells.reused.iter().any(|pair| pair.0 == inst);
-    let tests = body
-        .insts(cx.func())
-        .filter(|&inst| counter.is_some() && !is_reused(inst));
-    let checks: Vec<_> = tests
-        .filter_map(|inst| checks::of(cx, body, &induction, inst))
+    let tests: Vec<_> = (body.insts(cx.func()))
+        .filter(|&inst| Test::of(cx.func(), inst).is_some() && !is_reused(inst))
+        .collect();
+    let checks: Vec<_> = (tests.into_iter())
+        .filter_map(|inst| checks::of(cx, &body, &evolution, !exits.is_empty(), inst))
         .collect();
 
-    let comparisons = |check: &Check| check.condition.comparisons();
-    let checked: usize = checks.iter().map(comparisons).sum();
-    let (tests, gain) = (
-        cells.apart.len() + checked,
-        cells.gain + CHECK_GAIN * checked,
-    );
-    if gain == 0 || tests == 0 {
+    let (mut tests, mut assumptions, mut saving) =
+        (cells.apart.len(), Assumptions::default(), cells.saving);
+    for check in &checks {
+        let (comparisons, more) = check.condition.cost();
+        (tests, assumptions) = (tests + comparisons, assumptions.union(more));
+        let slots = cost::slots(cx.func(), check.inst) + 2.0 * check.comparisons as f32 - 1.5;
+        saving += slots * lp.frequency(cx, check.inst);
+    }
+    if saving == 0.0 || tests == 0 {
         return Err(cells
             .unbounded
             .map(|store| Reason::Unbounded.because_of(store)));
     }
-    // Without a trip count, the test must be cheap enough for a loop that ends at once.
-    let gain = gain + cells.reused.len() / 2;
-    if gain * SIZE_PER_GAIN < size || tests > if counter.is_some() { MAX_TESTS } else { 3 } {
+    let extents = cells.apart.iter().flatten();
+    let assumptions = extents.fold(assumptions, |all, it| all.union(it.address.assumptions));
+    let copies = 1 + usize::from(peels) + usize::from(peels && !body.is_on_spine(via));
+    let gain = Gain {
+        // What is reused is also what addresses and other passes wait for.
+        per_iteration: saving + cells.reused.len() as f32 / 2.0,
+        entry_cost: REQUIREMENT_COST * (tests + exits.len() + assumptions.len()) as f32,
+        growth: copies * lp.size(cx),
+    };
+    let staleness = match cells.reuses_shared {
+        true => lp.staleness(cx).map_err(|reason| Some(reason.into()))?,
+        false => Staleness::Bounded,
+    };
+    let gain = lp.net_of_strips(cx, staleness, evolution.invariance(), gain);
+    // The test of the count is one more branch that varying counts will upset.
+    let upset = Gain {
+        entry_cost: gain.entry_cost + MISPREDICTION / 4.0,
+        ..gain
+    };
+    let min_iterations = upset.break_even().saturating_add(peels.into());
+    let is_long_enough = match *exits {
+        // Nothing keeps the test from running ahead of a loop that ends at once.
+        [] => gain.pays(Some(2)),
+        _ => lp
+            .max_iterations(cx)
+            .is_none_or(|most| most > min_iterations.into()),
+    };
+    if tests > MAX_TESTS || !gain.is_worth_its_size() || !is_long_enough {
         return Err(Some(Reason::Unprofitable.into()));
     }
-    let usual_gain = gain.saturating_sub(cells.rare_gain).max(1);
-    let min_trips = (3 + TEST_COST * (tests + 1) / usual_gain) as i64;
-    let evolutions = induction.into_evolutions();
     Ok(Plan {
-        via,
+        via: peels.then_some(via),
         gain,
         cells,
         checks,
-        counter,
-        min_trips,
-        evolutions,
+        min_iterations: if exits.is_empty() { 0 } else { min_iterations },
+        exits,
+        evolution,
+        staleness,
     })
 }
 
-/// Whether the loop has a check, or both loads and stores, and no hot call that would dwarf the gain.
-fn is_promising(cx: &Context, body: &Body) -> bool {
-    let (mut loads, mut stores, mut checks) = (false, false, false);
-    for inst in body.insts(cx.func()) {
+/// Whether the loop has a check, or a store and an invariant load, and no hot call that would dwarf
+/// the gain.
+fn is_promising(cx: &mut Context, lp: &Loop) -> bool {
+    let (body, effects) = (lp.body(), lp.effects(cx));
+    let mut branches = body
+        .exits
+        .iter()
+        .map(|exit| ir::terminator(cx.func(), exit.from));
+    let (mut stores, mut checks) = (
+        false,
+        branches.any(|it| guarded_exit(cx, &body, it).is_some()),
+    );
+    for &inst in effects.iter() {
         match cx.effect(inst) {
-            Effect::Load(_) => loads = true,
             Effect::Store(_) => stores = true,
-            Effect::Check => checks = true,
-            Effect::Branch => checks |= guarded_exit(cx, body, inst).is_some(),
+            Effect::Check => checks |= Test::of(cx.func(), inst).is_some(),
             effect if effect.is_barrier() && !cx.is_cold(ir::block_of(cx.func(), inst)) => {
                 return false;
             }
             _ => {}
         }
     }
-    checks || loads && stores
+    let mut loads = effects
+        .iter()
+        .filter_map(|&inst| cx.access(inst))
+        .filter(|it| !it.is_store);
+    checks || stores && loads.any(|load| lp.invariance(cx).contains(cx.func(), load.pointer))
 }

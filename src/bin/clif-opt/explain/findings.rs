@@ -207,7 +207,7 @@ impl Judge<'_> {
         let progress = match miss.transform {
             Transform::PromoteFull | Transform::PromoteFlagged => 3,
             Transform::PromoteWriteThrough | Transform::CarryLoad | Transform::MergeLoad => 2,
-            Transform::SinkLoad | Transform::PromoteSlot => 0,
+            Transform::PromoteSlot => 0,
             _ => 1,
         };
         (fits_output, progress)
@@ -249,7 +249,7 @@ impl Judge<'_> {
 fn takes_away(transform: Transform) -> bool {
     use Transform::*;
     let removals = [ForwardLoad, MergeLoad, CarryLoad, RemoveStore, RemoveCheck];
-    let moves = [HoistLoad, HoistStore, HoistCheck, HoistCall, SinkLoad];
+    let moves = [HoistLoad, HoistStore, HoistCheck, HoistCall];
     removals.contains(&transform) || moves.contains(&transform)
 }
 

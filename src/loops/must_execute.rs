@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Block, Inst};
 
 /// Follows a sweep over the body in reverse postorder, remembering what has stayed behind.
 #[derive(Default)]
-pub struct FirstTrip {
+pub(crate) struct MustExecute {
     /// The first thing that may stop the trip: a trap, a call, an exit or an inner cycle.
     stop: Option<Inst>,
     /// The first change that a trap would show.
@@ -20,7 +20,7 @@ pub struct FirstTrip {
     store: Option<Inst>,
 }
 
-impl FirstTrip {
+impl MustExecute {
     /// Moves on to `block`.
     pub fn enter(&mut self, cx: &Context, body: &Body, block: Block) {
         if self.stop.is_none() && body.starts_inner_cycle(cx, block) {
