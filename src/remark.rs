@@ -62,6 +62,8 @@ described! {
         UnrollFully = "unroll-fully": "replace a short inner loop by copies of its body",
         UnrollLoop = "unroll-loop": "run several trips for each test of the bound",
         Anchor = "anchor": "compute values next to their loads, so that fewer are live at once",
+        Pin = "pin": "keep Cranelift from computing a bound or a constant again in each iteration",
+        SplitRange = "split-range": "copy the floats that enter and leave a loop, so that calls outside it do not spill them inside",
         Peephole = "peephole": "rewrite an instruction into a cheaper form",
         RunPass = "run-pass": "run this pass on the function",
         Demote = "demote": "read a value from memory instead of spilling it",

@@ -2,6 +2,7 @@
 
 pub(crate) mod anchor;
 pub(crate) mod layout;
+pub(crate) mod live_ranges;
 pub(crate) mod movable;
 pub(crate) mod peephole;
 pub(crate) mod release;

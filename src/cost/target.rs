@@ -1,7 +1,7 @@
 //! What instructions cost once Cranelift has lowered them, and how many registers there are.
 
 use crate::context::Context;
-use crate::ir;
+use crate::ir::{self, Access};
 use cranelift_codegen::ir::{Function, Inst, Opcode, Type};
 
 /// How many simple instructions a core sustains in a cycle.
@@ -12,6 +12,20 @@ pub(crate) const MISPREDICTION: f32 = 15.0 * SLOTS_PER_CYCLE;
 pub(crate) const CALL: f32 = 12.0;
 /// The slots saved by passing a value to the next iteration in a register instead of in memory.
 pub(crate) const STORE_TO_LOAD: f32 = 4.0;
+
+/// The slots saved by carrying in a register what `load` reads, where `store` wrote it in the
+/// iteration before, and goes on doing so.
+pub(crate) fn reload(cx: &Context, load: &Access, store: &Access) -> f32 {
+    use Opcode::*;
+    let update = ir::binary(cx.func(), store.value).filter(|(opcode, operands)| {
+        matches!(opcode, Iadd | Isub | Band | Bor | Bxor) && operands.contains(&load.value)
+    });
+    // x86-64 updates an integer in place with one instruction, and recent cores hide its latency.
+    match update.is_some() && load.ty.is_int() && cx.isa().name() == "x64" {
+        true => 0.0,
+        false => STORE_TO_LOAD,
+    }
+}
 
 /// The slots that `inst` takes each time that it runs.
 pub(crate) fn slots(func: &Function, inst: Inst) -> f32 {

@@ -1,8 +1,9 @@
 //! The places in memory that a loop keeps coming back to.
 
-use super::{Invariance, LoopMemory};
+use super::{Invariance, Loop, LoopMemory};
 use crate::alias::Location;
 use crate::context::Context;
+use crate::cost::{self, Pressure, STORE_TO_LOAD};
 use crate::ir::{self, Access, Linear};
 use cranelift_codegen::ir::Inst;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -41,6 +42,25 @@ impl Cell {
     /// An access that touches all the bytes.
     pub fn model(&self) -> &Access {
         self.whole().unwrap_or(&self.accesses[0])
+    }
+
+    /// The slots per iteration that a register saves, with and without the stores leaving too.
+    pub fn saving(&self, cx: &Context, lp: &Loop, pressure: &Pressure, sinks: bool) -> f32 {
+        let first_store = self.stores().next().expect("the cell is stored to");
+        let saving = |access: &Access| match access.is_store {
+            true => 2.0 * f32::from(u8::from(sinks)),
+            // Such a value is loaded for more than its update.
+            false
+                if pressure.is_steering(access.value)
+                    || pressure.is_steering(first_store.value) =>
+            {
+                STORE_TO_LOAD
+            }
+            false => cost::reload(cx, access, first_store),
+        };
+        (self.accesses.iter())
+            .map(|access| saving(access) * lp.frequency(cx, access.inst))
+            .sum()
     }
 
     /// The accesses that write.

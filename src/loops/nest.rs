@@ -36,6 +36,7 @@ pub(crate) struct Nest {
     family: Family,
     /// For the header of each innermost loop, the blocks beyond it that use its values.
     uses_beyond: Option<FxHashMap<Block, Vec<Block>>>,
+    has_hot_call: OnceCell<bool>,
     /// The most iterations, counted through the nest, of those visited loops that have a bound.
     pub(super) iterations: FxHashMap<Block, u64>,
 }
@@ -43,6 +44,7 @@ pub(crate) struct Nest {
 /// One loop of the input, and the copies that have been made of it.
 #[derive(Default)]
 struct Family {
+    header: Option<Block>,
     /// Breadth first, so that all copies get their share of the budget.
     copies: VecDeque<LoopEntry>,
     /// Blocks from this number on were made during the visits to the family.
@@ -84,6 +86,7 @@ impl Nest {
             pending: cx.loops().into_iter(),
             family: Family::default(),
             uses_beyond: None,
+            has_hot_call: OnceCell::new(),
             iterations: FxHashMap::default(),
         }
     }
@@ -101,6 +104,7 @@ impl Nest {
                 let family = &mut self.family;
                 (family.first_new_block, family.scope) = (first_new_block, None);
                 let landings = body.exits.iter().map(|exit| exit.target(cx.func()));
+                family.header = Some(body.header);
                 family.original.clear();
                 family
                     .original
@@ -267,6 +271,24 @@ impl Loop<'_> {
         !cx.aliases().tracks_objects() && self.barrier(cx).is_some()
     }
 
+    /// Whether a value that enters or leaves it might live across a call.
+    pub(crate) fn may_span_call(&self, cx: &Context) -> bool {
+        *self.nest.has_hot_call.get_or_init(|| {
+            let func = cx.func();
+            let hot = func.layout.blocks().filter(|&block| !cx.is_cold(block));
+            let mut insts = hot.flat_map(|block| func.layout.block_insts(block));
+            insts.any(|inst| ir::opcode(func, inst).is_call())
+        })
+    }
+
+    /// Whether it lies in another loop, other than one that only runs it in strips.
+    pub(crate) fn is_nested(&self, cx: &Context) -> bool {
+        let structure = &self.nest.structure;
+        let own = structure.loop_headed_by(self.nest.family.header.expect("it is being visited"));
+        let mut outer = core::iter::successors(own, |&lp| structure.parent(lp)).skip(1);
+        outer.any(|lp| !cx.tables.block_marks[structure.header(lp)].fallback)
+    }
+
     /// What one copy counts for in the growth budget.
     pub(crate) fn size(&self, cx: &Context) -> usize {
         cx.size_of(&self.body.blocks)
@@ -353,11 +375,7 @@ impl Loop<'_> {
         if body.is_on_spine(via) {
             return cx.peel(body);
         }
-        let (copy, preheader) = cx.copy_loop(body);
-        let entry = body.entry_edge();
-        let handover = cx.add_reentry(body);
-        cx.set_args(entry, &[]);
-        cx.redirect(entry, preheader);
+        let (copy, preheader, handover) = cx.copy_ahead(body);
         let warming = cx.body_after(preheader).expect("the copy is a loop");
         let tail = cx.divert(&warming, &[copy.block(via)], handover);
         self.add_fallback(cx, body, &copy);

@@ -136,6 +136,16 @@ impl Context<'_> {
         (copy, preheader)
     }
 
+    /// Has a copy of the closed loop `body` run in its place. Returns the copy, its preheader, and a
+    /// block that takes the header's parameters into `body`, which nothing reaches yet.
+    pub(crate) fn copy_ahead(&mut self, body: &mut Body) -> (BlockCopy, Block, Block) {
+        let (copy, preheader) = self.copy_loop(body);
+        let (entry, handover) = (body.entry_edge(), self.add_reentry(body));
+        self.set_args(entry, &[]);
+        self.redirect(entry, preheader);
+        (copy, preheader, handover)
+    }
+
     /// Enters the loop only if `condition` is non-zero (or zero, if not `holds`), and otherwise goes
     /// to `other` with `args`. The loop gets a new preheader.
     pub fn guard_loop(

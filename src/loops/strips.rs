@@ -213,19 +213,28 @@ impl Loop<'_> {
         let [first, bound, step] =
             [exit.counter.start, exit.bound.start, exit.counter.step].map(|it| code.value(it, ty));
         code.emit(|at| {
-            let length = edit::integer(at, ty, length.into());
-            let span = at.ins().imul(step, length);
-            match exit.speed.as_constant() {
-                Some(speed) if exit.cc == IntCC::NotEqual && speed.count_ones() == 1 => (
-                    exit.cc,
-                    nearer_multiple(at, exit, [first, bound, length], speed),
-                ),
-                _ => {
-                    // The counter equals this after `length` iterations, whether or not it wraps.
-                    let furthest = at.ins().iadd(first, span);
-                    nearer_bound(at, exit, furthest, bound)
+            let count = edit::integer(at, ty, length.into());
+            let furthest = match exit.speed.as_constant() {
+                Some(speed) if exit.cc == IntCC::NotEqual && speed.count_ones() == 1 => {
+                    return (
+                        exit.cc,
+                        nearer_multiple(at, exit, [first, bound, count], speed),
+                    );
                 }
-            }
+                // Such a counter tends to end at zero. It cannot step over all of the last `speed` values.
+                Some(speed) if !exit.ascends && !exit.is_signed() => {
+                    let span = speed * i64::from(length);
+                    let least = edit::integer(at, ty, span + speed - 1);
+                    let start = at.ins().umax(first, least);
+                    edit::add_constant(at, start, -span)
+                }
+                // The counter equals this after `length` iterations, whether or not it wraps.
+                _ => {
+                    let span = at.ins().imul(step, count);
+                    at.ins().iadd(first, span)
+                }
+            };
+            nearer_bound(at, exit, furthest, bound)
         })
     }
 }
@@ -345,6 +354,14 @@ impl Staleness {
 }
 
 impl Reentry {
+    /// Has a copy of the closed loop `body` run the first `length` iterations. What is then put
+    /// ahead of the loop runs only if there are more.
+    pub(crate) fn after_probation(cx: &mut Context, lp: &mut Loop, body: &mut Body, length: u32) {
+        let (copy, preheader, block) = cx.copy_ahead(body);
+        lp.add_fallback(cx, body, &copy);
+        Self { block, length }.close(cx, preheader);
+    }
+
     /// Ends the strips of the loop that `preheader` enters, if it is still one.
     pub(crate) fn close(self, cx: &mut Context, preheader: Block) {
         let Some(body) = cx.body_after(preheader) else {

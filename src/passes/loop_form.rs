@@ -13,10 +13,12 @@
 
 use crate::cfg::Edge;
 use crate::context::Context;
-use crate::ir::{self, Effect};
-use crate::loops::Body;
+use crate::ir::{self, Effect, Effects};
+use crate::loops::{Body, Invariance, ScalarEvolution};
 use crate::remark::{Reason, Transform};
 use cranelift_codegen::ir::Inst;
+use rustc_hash::FxHashMap;
+use std::rc::Rc;
 
 /// The most instructions that rotation copies.
 const MAX_HEADER_SIZE: usize = 32;
@@ -44,7 +46,11 @@ pub(crate) fn canonicalize(cx: &mut Context) {
 pub(crate) fn rotate(cx: &mut Context) {
     let mut copies = Vec::new();
     for entry in cx.loops() {
-        let Some(body) = cx.body(entry).filter(|body| tests_at_top(cx, body)) else {
+        let Some(body) = cx
+            .body(entry)
+            .filter(|body| tests_at_top(cx, body))
+            .map(Rc::new)
+        else {
             continue;
         };
         let header = [body.header];
@@ -68,6 +74,7 @@ pub(crate) fn rotate(cx: &mut Context) {
             );
         } else if cx.attempt(Transform::RotateLoop, Some(body.header), None) {
             cx.hoist_pure(&body, &header);
+            recompute_counters(cx, &body);
             let guard = cx.copy_blocks(&header);
             cx.redirect(body.entry_edge(), guard.block(body.header));
             let mut succs = cx.graph().succs(body.header).iter();
@@ -79,6 +86,36 @@ pub(crate) fn rotate(cx: &mut Context) {
         }
     }
     cx.reconcile_everywhere(&copies);
+}
+
+/// Has the rest of the loop compute for itself what the header derives from counters. Passing such
+/// values on would take more registers, and hide how they evolve.
+fn recompute_counters(cx: &mut Context, body: &Rc<Body>) {
+    let is_of_header = |cx: &Context, value, _| {
+        let inst =
+            ir::defining_inst(cx.func(), value).filter(|&it| Effects::is_pure(cx.func(), it));
+        inst.is_some_and(|inst| ir::block_of(cx.func(), inst) == body.header)
+    };
+    let mut uses = cx.find_uses(body.blocks[1..].iter().copied(), is_of_header);
+    if uses.is_empty() || cx.graph().sole_pred(body.blocks[1]).is_none() {
+        return;
+    }
+    let evolution = ScalarEvolution::new(body.clone(), Rc::new(Invariance::of(cx.func(), body)));
+    let (first, mut copies) = (
+        ir::first_inst(cx.func(), body.blocks[1]),
+        FxHashMap::default(),
+    );
+    let mut insts: Vec<_> = cx.func().layout.block_insts(body.header).collect();
+    insts.retain(|&inst| evolution.is_counting(cx, inst));
+    for inst in insts {
+        let copy = cx.insert_copy(inst, first, |value| *copies.get(&value).unwrap_or(&value));
+        copies.insert(
+            cx.func().dfg.first_result(inst),
+            cx.func().dfg.first_result(copy),
+        );
+    }
+    uses.retain(|(_, value)| copies.contains_key(value));
+    cx.rewrite_uses(&uses, |_, value, _| copies[&value]);
 }
 
 /// Whether every trip makes a call that leaves nothing to hoist, and there is no check to remove.

@@ -16,7 +16,7 @@
 //! runs until an iteration has passed that block, and only then hands over.
 
 use crate::context::Context;
-use crate::cost::{self, Gain, Pressure, STORE_TO_LOAD};
+use crate::cost::{self, Gain, Pressure};
 use crate::ir::{self, Access, Effect, Test};
 use crate::loops::{Body, Invariance, Loop, Staleness};
 use crate::remark::{Reason, Transform};
@@ -141,7 +141,11 @@ impl Planner<'_, '_> {
             _ => false,
         };
         if repeats {
-            self.credit(cx, inst, cost::slots(cx.func(), inst));
+            self.credit(
+                cx,
+                inst,
+                cost::slots(cx.func(), inst) * self.lp.frequency(cx, inst),
+            );
         }
         if repeats && on_spine {
             self.invariance.assume(cx.func(), inst);
@@ -159,7 +163,7 @@ impl Planner<'_, '_> {
             .body
             .position(block)
             .filter(|_| !self.body.is_on_spine(block));
-        self.savings[position.unwrap_or(0)] += slots * self.lp.frequency(cx, inst);
+        self.savings[position.unwrap_or(0)] += slots;
     }
 
     /// Credits the cells that promotion could take further once an iteration has touched them.
@@ -179,25 +183,24 @@ impl Planner<'_, '_> {
             {
                 continue;
             }
-            let is_chain =
-                !first.is_store || cell.whole().is_some() && cell.loads().next().is_some();
-            let mut sinks = || {
-                let is_peeled = |cx: &mut Context, access: &Access, _: &_| {
-                    body.always_runs(cx.func(), access.inst)
-                        && self.invariance.contains(cx.func(), access.pointer)
-                };
-                is_fresh
-                    && body.is_on_spine(block)
-                    && *can_sink.get_or_insert_with(|| {
-                        !memory.must_keep_stores(cx, &body)
-                            && memory.implicit_trap(cx, is_peeled).is_none()
-                    })
-                    && memory
-                        .reader(cx, first.inst, &cell.location, is_own)
-                        .is_none()
+            let is_peeled = |cx: &mut Context, access: &Access, _: &_| {
+                body.always_runs(cx.func(), access.inst)
+                    && self.invariance.contains(cx.func(), access.pointer)
             };
-            if (is_chain || sinks()) && self.pressure.reserve(first.ty) {
-                self.credit(cx, first.inst, if is_chain { STORE_TO_LOAD } else { 1.0 });
+            let sinks = is_fresh
+                && body.is_on_spine(block)
+                && *can_sink.get_or_insert_with(|| {
+                    !memory.must_keep_stores(cx, &body)
+                        && memory.implicit_trap(cx, is_peeled).is_none()
+                })
+                && memory
+                    .reader(cx, first.inst, &cell.location, is_own)
+                    .is_none();
+            // Promotion needs no help with a cell whose loads follow a store, and whose stores stay.
+            let starts_with_load = !first.is_store || cell.whole().is_some();
+            let saving = cell.saving(cx, self.lp, &self.pressure, sinks);
+            if (starts_with_load || sinks) && saving > 0.0 && self.pressure.reserve(first.ty) {
+                self.credit(cx, first.inst, saving);
             }
         }
     }

@@ -424,7 +424,7 @@ impl<'a> Session<'a> {
                 self.observe(pass.name, run)?;
                 self.cx.budget.is_overdrawn().then_some(pass)
             }
-            Run::EachLoop(_) | Run::InnerLoop(_) => self.visit_loops(&passes, rounds)?,
+            _ => self.visit_loops(&passes, rounds)?,
         };
         // A loop pass may find more in its own output. The others finish their work in one go.
         let seen = match pass.scope {

@@ -1,7 +1,7 @@
 //! The pass table, and the order in which passes run by default.
 
 use super::Error;
-use crate::compat::{anchor, layout, peephole};
+use crate::compat::{anchor, layout, live_ranges, peephole};
 use crate::context::Context;
 use crate::loops::Loop;
 use crate::passes::*;
@@ -27,6 +27,8 @@ pub(super) enum Run {
     EachLoop(fn(&mut Context, &mut Loop)),
     /// For each loop that contains no other.
     InnerLoop(fn(&mut Context, &mut Loop)),
+    /// The same, and also for fallbacks and for the loops that unrolling and vectorising have made.
+    Lowering(fn(&mut Context, &mut Loop)),
 }
 
 /// What a pass works on, which decides whether it needs to run and what must precede it.
@@ -57,6 +59,9 @@ macro_rules! kind {
     };
     (InnerLoop, $run:path) => {
         (Scope::Loops, Run::InnerLoop($run))
+    };
+    (Lowering, $run:path) => {
+        (Scope::Loops, Run::Lowering($run))
     };
     ($scope:ident, $run:path) => {
         (Scope::$scope, Run::Function($run))
@@ -95,8 +100,9 @@ pass_table! {
     MERGE_LOADS: "merge-loads", Function, Keeps, merge_loads::run, "Replace loads with values from each path, or from the previous trip";
     DEAD_STORES: "dead-stores", Function, Keeps, dead_stores::run, "Remove stores that nothing observes";
     UNROLL: "unroll", InnerLoop, Keeps, unroll::run, "Run several iterations of a small counted loop per test";
-    DEMOTE: "demote", InnerLoop, Keeps, demote::run, "Let memory hold values for which a loop has no register";
-    ANCHOR: "anchor", InnerLoop, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
+    DEMOTE: "demote", Lowering, Keeps, demote::run, "Let memory hold values for which a loop has no register";
+    ANCHOR: "anchor", Lowering, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
+    LIVE_RANGES: "live-ranges", Lowering, Keeps, live_ranges::run, "Give hot loops their own copies of bounds, constants and floats";
     PEEPHOLE: "peephole", Private, Keeps, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
     LAYOUT: "layout", Loops, Keeps, layout::run, "Order branch destinations for Cranelift's own passes";
 }
@@ -162,6 +168,7 @@ const FINISH: &[&Pass] = &[
     &CLEANUP,
     &DEMOTE,
     &ANCHOR,
+    &LIVE_RANGES,
     &PEEPHOLE,
     &LAYOUT,
 ];

@@ -3,7 +3,7 @@
 use super::exposure::{Exposure, Outline};
 use crate::alias::{Alias, Location};
 use crate::context::Context;
-use crate::cost::{Gain, Pressure, STORE_TO_LOAD};
+use crate::cost::{Gain, Pressure};
 use crate::edit;
 use crate::ir::{self, Access, Effects};
 use crate::loops::{Addressable, Body, Cell, Invariance, Loop, LoopMemory, MustExecute, Staleness};
@@ -20,6 +20,9 @@ const MAX_WRITE_BACKS: usize = 16;
 
 /// How many defs ahead of the loop are searched for the store that filled a cell.
 const MAX_DEFS_PASSED: usize = 32;
+
+/// The slots that a register takes on each entry: it is saved, filled and restored.
+const REGISTER_COST: f32 = 3.0;
 
 /// What the register holds when the loop is entered.
 #[derive(Clone, Copy)]
@@ -205,7 +208,11 @@ impl Planner<'_, '_> {
         let mut exposure = self.outline(cx).exposure(cx, body, cell);
         // A store to a part leaves the rest as it was.
         exposure.load = cell.whole().copied().or(exposure.load);
-        let has_strips = cx.may_go_stale(&cell.location) && self.needs_strips(cx, cell)?;
+        let gain = self.gain(cx, cell);
+        if !gain.pays(None) {
+            return Err(Reason::Unprofitable.into());
+        }
+        let has_strips = cx.may_go_stale(&cell.location) && self.needs_strips(cx, gain)?;
         // Each strip starts from what memory holds by then.
         let stored = (!has_strips).then(|| self.earlier_store(cx, &cell.location, ty));
         exposure.exit |= has_strips && exposure.back_edge;
@@ -220,18 +227,30 @@ impl Planner<'_, '_> {
         Ok((ty, initial, exposure))
     }
 
-    /// Whether the shared `cell` can stay in a register only if the loop runs in strips.
-    fn needs_strips(&mut self, cx: &mut Context, cell: &Cell) -> Result<bool, Refusal> {
+    /// What `cell` gains, if its stores leave the loop too where nothing plain keeps them in.
+    fn gain(&mut self, cx: &mut Context, cell: &Cell) -> Gain {
+        let (lp, store) = (
+            self.lp,
+            cell.stores().next().expect("the cell is stored to"),
+        );
+        let sinks = (self
+            .memory
+            .reader(cx, store.inst, &cell.location, |inst| cell.has(inst)))
+        .is_none()
+            && (!cx.is_seen_by_traps(&cell.location) || self.implicit_trap(cx).is_none());
+        let pressure = self.pressure(cx);
+        Gain {
+            per_iteration: cell.saving(cx, lp, pressure, sinks),
+            entry_cost: REGISTER_COST,
+            growth: 0,
+        }
+    }
+
+    /// Whether a shared cell with this gain can stay in a register only if the loop runs in strips.
+    fn needs_strips(&mut self, cx: &mut Context, gain: Gain) -> Result<bool, Refusal> {
         let lp = self.lp;
         let staleness = (*self.staleness.get_or_insert_with(|| lp.staleness(cx)))?;
         if staleness != Staleness::Bounded && !self.strips_pay {
-            let saving = |access: &Access| {
-                lp.frequency(cx, access.inst) * if access.is_store { 1.0 } else { STORE_TO_LOAD }
-            };
-            let gain = Gain {
-                per_iteration: cell.accesses.iter().map(saving).sum(),
-                ..Gain::default()
-            };
             self.strips_pay = lp
                 .net_of_strips(cx, staleness, lp.invariance(cx), gain)
                 .pays(None);

@@ -2,6 +2,7 @@
 
 use super::cells::{self, Cells};
 use super::checks::{self, Check, guarded_exit};
+use crate::cfg::Edge;
 use crate::context::Context;
 use crate::cost::{self, Gain, MISPREDICTION};
 use crate::ir::{self, Effect, Test};
@@ -20,7 +21,11 @@ const MAX_ARMS: usize = 3;
 /// An arm that runs no more often than this is not waited for.
 const RARE: f32 = 0.25;
 
+/// The iterations that a loop with an uncounted exit must outlast before it is tested.
+pub(super) const PROBATION: u32 = 4;
+
 pub(super) struct Plan {
+    pub has_probation: bool,
     /// The block that the iteration ahead of the test must pass, if one runs there.
     pub via: Option<Block>,
     pub gain: Gain,
@@ -117,12 +122,21 @@ fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refu
     let extents = cells.apart.iter().flatten();
     let assumptions = extents.fold(assumptions, |all, it| all.union(it.address.assumptions));
     let copies = 1 + usize::from(peels) + usize::from(peels && !body.is_on_spine(via));
-    let gain = Gain {
+    let mut gain = Gain {
         // What is reused is also what addresses and other passes wait for.
         per_iteration: saving + cells.reused.len() as f32 / 2.0,
         entry_cost: REQUIREMENT_COST * (tests + exits.len() + assumptions.len()) as f32,
         growth: copies * lp.size(cx),
     };
+    let is_uncounted = |edge: &Edge| {
+        !cx.is_cold(edge.target(cx.func())) && !exits.iter().any(|exit| exit.edge == *edge)
+    };
+    let has_probation = body.exits.iter().any(is_uncounted) && !gain.pays(Some(2));
+    // Even a run that never meets the test saves and restores the registers that overlap tests take.
+    if has_probation && !cells.apart.is_empty() && !lp.is_nested(cx) {
+        return Err(Some(Reason::Unprofitable.into()));
+    }
+    gain.growth += usize::from(has_probation) * lp.size(cx);
     let staleness = match cells.reuses_shared {
         true => lp.staleness(cx).map_err(|reason| Some(reason.into()))?,
         false => Staleness::Bounded,
@@ -134,17 +148,14 @@ fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refu
         ..gain
     };
     let min_iterations = upset.break_even().saturating_add(peels.into());
-    let is_long_enough = match *exits {
-        // Nothing keeps the test from running ahead of a loop that ends at once.
-        [] => gain.pays(Some(2)),
-        _ => lp
-            .max_iterations(cx)
-            .is_none_or(|most| most > min_iterations.into()),
-    };
+    let is_long_enough = lp
+        .max_iterations(cx)
+        .is_none_or(|most| most > min_iterations.into());
     if tests > MAX_TESTS || !gain.is_worth_its_size() || !is_long_enough {
         return Err(Some(Reason::Unprofitable.into()));
     }
     Ok(Plan {
+        has_probation,
         via: peels.then_some(via),
         gain,
         cells,

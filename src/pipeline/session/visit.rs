@@ -32,7 +32,7 @@ impl Session<'_> {
             let turns = passes.iter().cycle().take(rounds * passes.len());
             for &pass in turns {
                 let (edits, now) = (self.cx.edits, (pass.name, self.cx.log.transforms));
-                if lp.is_auxiliary(&self.cx) || seen.contains(&now) {
+                if !applies(&self.cx, pass, &lp) || seen.contains(&now) {
                     continue;
                 }
                 seen.push(now);
@@ -57,12 +57,19 @@ impl Session<'_> {
     }
 }
 
+fn applies(cx: &Context, pass: &Pass, lp: &Loop) -> bool {
+    match pass.run {
+        Run::EachLoop(_) => !lp.is_auxiliary(cx),
+        Run::InnerLoop(_) => lp.is_innermost() && !lp.is_auxiliary(cx),
+        Run::Lowering(_) => lp.is_innermost(),
+        Run::Function(_) => false,
+    }
+}
+
 /// Returns whether `lp` is still a loop.
 fn run(cx: &mut Context, pass: &Pass, lp: &mut Loop) -> bool {
-    match pass.run {
-        Run::InnerLoop(_) if !lp.is_innermost() => {}
-        Run::InnerLoop(run) | Run::EachLoop(run) => run(cx, lp),
-        Run::Function(_) => unreachable!("{} is no loop pass", pass.name),
+    if let Run::EachLoop(run) | Run::InnerLoop(run) | Run::Lowering(run) = pass.run {
+        run(cx, lp);
     }
     cx.delete_dead_blocks();
     cx.budget.is_overdrawn() || lp.refresh(cx)
