@@ -3,7 +3,7 @@
 //! Nothing else may ask which release it is built against. This module imports nothing of the
 //! crate, so every layer can use it. `docs/versions.md` says how to add a release.
 
-use cranelift_codegen::ir::{Function, Inst, MemFlagsData, Opcode};
+use cranelift_codegen::ir::{FuncRef, Function, Inst, MemFlagsData, Opcode};
 
 /// The `N` of Cranelift `0.N`.
 pub(crate) const MINOR: u32 = minor(cranelift_codegen::VERSION.as_bytes());
@@ -28,6 +28,13 @@ pub(crate) const READONLY_STARTS_AT_THE_LOAD: bool = MINOR >= 138;
 /// Whether a store without a region is taken to write every region. Later, "no region" is a region
 /// of its own.
 pub(crate) const PLAIN_STORES_ARE_FENCES: bool = MINOR < 139;
+
+/// `interrupt_poll`, where it exists: a barrier and a safepoint, in functions of the `tail` calling
+/// convention only.
+#[cfg(not(cranelift_138))]
+pub(crate) const INTERRUPT_POLL: Option<Opcode> = None;
+#[cfg(cranelift_138)]
+pub(crate) const INTERRUPT_POLL: Option<Opcode> = Some(Opcode::InterruptPoll);
 
 const fn minor(version: &[u8]) -> u32 {
     assert!(version[0] == b'0', "unknown Cranelift release");
@@ -114,5 +121,59 @@ pub(crate) fn is_fence(func: &Function, inst: Inst) -> bool {
         }
         opcode if opcode.is_call() => true,
         _ => (data.memflags_data(&func.dfg)).is_some_and(|flags| Switches::of(flags).volatile),
+    }
+}
+
+/// Whether the prologue of `func` checks a stack limit.
+pub(crate) fn has_stack_limit(func: &Function) -> bool {
+    #[cfg(not(cranelift_139))]
+    return func.stack_limit.is_some();
+    #[cfg(cranelift_139)]
+    return func.stack_limit.limit().is_some();
+}
+
+/// The function that the prologue of `func` calls when it is past its stack limit.
+pub(crate) fn stack_limit_handler(func: &Function) -> Option<FuncRef> {
+    #[cfg(not(cranelift_139))]
+    return func.stack_limit.and(None);
+    #[cfg(cranelift_139)]
+    return func.stack_limit.handler();
+}
+
+/// What only the generator, the oracle and the runners need.
+#[cfg(feature = "testing")]
+pub(crate) mod testing {
+    use cranelift_codegen::ir::SourceLoc;
+    use cranelift_codegen::{CompiledCode, binemit::CodeOffset};
+
+    #[cfg(not(cranelift_137))]
+    pub(crate) use cranelift_codegen::FinalizedMachExceptionHandler as ExceptionHandler;
+    #[cfg(cranelift_137)]
+    pub(crate) use cranelift_codegen::MachExceptionHandler as ExceptionHandler;
+
+    /// Whether an access can say that it is volatile.
+    pub(crate) const HAS_VOLATILE: bool = super::MINOR >= 138;
+
+    /// The tag that `handler` catches, if it has one, and where its code starts. A handler that
+    /// only names a context has no code.
+    pub(crate) fn landing_pad(handler: &ExceptionHandler) -> Option<(Option<u32>, CodeOffset)> {
+        let (tag, target) = match *handler {
+            ExceptionHandler::Tag(tag, target) => (Some(tag.as_u32()), target),
+            ExceptionHandler::Default(target) => (None, target),
+            ExceptionHandler::Context(_) => return None,
+        };
+        #[cfg(cranelift_137)]
+        let target = target.as_offset();
+        Some((tag, target))
+    }
+
+    /// The source location of the machine instruction at `offset`.
+    pub(crate) fn source_location(code: &CompiledCode, offset: CodeOffset) -> SourceLoc {
+        let mut ranges = code.buffer.get_srclocs_sorted().iter();
+        let range = ranges.find(|range| (range.start..range.end).contains(&offset));
+        let location = range.map(|range| range.loc);
+        #[cfg(cranelift_137)]
+        let location = location.map(|location| location.as_abs());
+        location.unwrap_or_default()
     }
 }

@@ -272,7 +272,7 @@ impl Context<'_> {
         let copy = self.func.dfg.clone_inst(inst);
         self.unshare_table(copy);
         self.rewrite_operands(copy, map);
-        if ir::opcode(self.func, inst).is_call() {
+        if ir::opcode(self.func, inst).is_safepoint() {
             let entries = self
                 .func
                 .dfg

@@ -183,7 +183,7 @@ pub fn scalar_bitcast(func: &Function, inst: Inst) -> Option<Value> {
 #[inline]
 pub(crate) fn named_slots(func: &Function, inst: Inst) -> SmallVec<[StackSlot; 4]> {
     let (opcode, mut slots) = (opcode(func, inst), SmallVec::new());
-    if opcode.is_call() || opcode == Opcode::SequencePoint {
+    if opcode.is_call() || opcode.other_side_effects() {
         let entries = func.dfg.user_stack_map_entries(inst).unwrap_or_default();
         slots.extend(entries.iter().map(|entry| entry.slot));
         slots.extend(

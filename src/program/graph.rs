@@ -1,5 +1,6 @@
 //! Which functions of a batch refer to which.
 
+use crate::compat::release;
 use crate::ir;
 use crate::promises::Callee;
 use core::mem;
@@ -29,7 +30,7 @@ pub(crate) struct Reference {
     pub is_call: bool,
 }
 
-/// The references that the instructions of `func` make.
+/// The references that the instructions and the prologue of `func` make.
 pub(crate) fn references(func: &Function, positions: &Positions) -> Vec<Reference> {
     let position = |name: Option<Callee>| *positions.get(&name?)?;
     let mut imports = SecondaryMap::<FuncRef, Option<usize>>::new();
@@ -59,7 +60,9 @@ pub(crate) fn references(func: &Function, positions: &Positions) -> Vec<Referenc
         };
         Some(Reference { to: to?, is_call })
     });
-    references.collect()
+    let handler = release::stack_limit_handler(func).and_then(|import| imports[import]);
+    let handler = handler.map(|to| Reference { to, is_call: false });
+    references.chain(handler).collect()
 }
 
 /// The functions that `roots` lead to, in a postorder of the graph of `references`.

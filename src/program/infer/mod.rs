@@ -10,6 +10,7 @@
 
 mod sources;
 
+use crate::compat::release;
 use crate::ir::{self, Access, Effect, Effects};
 use crate::{CallEffects, Callee, Optimizer, Reach};
 use cranelift_codegen::entity::SecondaryMap;
@@ -79,7 +80,7 @@ pub(super) fn infer(
 ) -> Option<CallEffects> {
     // The prologue's stack check and the copy of a struct argument are not in the body.
     let mut purposes = func.signature.params.iter().map(|param| param.purpose);
-    if func.stack_limit.is_some()
+    if release::has_stack_limit(func)
         || purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_)))
     {
         return None;

@@ -5,6 +5,7 @@ use super::cost::Profile;
 use super::frame::Demand;
 use super::{Hint, Traits};
 use crate::alias::Object;
+use crate::compat::release;
 use crate::context::Context;
 use crate::ir;
 use crate::lineage::Lineage;
@@ -89,7 +90,7 @@ impl Body {
         }
         let func = copier.to;
         // A stack map cannot be pointed at another slot.
-        for inst in all_insts(&func).filter(|&inst| ir::opcode(&func, inst).is_call()) {
+        for inst in all_insts(&func).filter(|&inst| ir::opcode(&func, inst).is_safepoint()) {
             for entry in func.dfg.user_stack_map_entries(inst).unwrap_or_default() {
                 shared_slots.remove(entry.slot);
             }
@@ -175,10 +176,11 @@ fn needs_own_frame(func: &Function, insts: &[Inst]) -> bool {
                     | Opcode::GetFramePointer
                     | Opcode::GetReturnAddress
                     | Opcode::StackSwitch
-            ) || func.debug_tags.has(inst)
+            ) || release::INTERRUPT_POLL == Some(data.opcode())
+                || func.debug_tags.has(inst)
         }
     };
-    func.stack_limit.is_some()
+    release::has_stack_limit(func)
         || !func.dfg.dynamic_types.is_empty()
         || purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_)))
         || func.sized_stack_slots.values().any(|it| it.key.is_some())

@@ -149,7 +149,7 @@ impl<'a> Copier<'a> {
         if !from.srcloc(inst).is_default() {
             self.to.set_srcloc(copy, from.srcloc(inst));
         }
-        if data.opcode().is_call() {
+        if data.opcode().is_safepoint() {
             for entry in from.dfg.user_stack_map_entries(inst).unwrap_or_default() {
                 let slot = self.map_stack_slot(entry.slot);
                 let entry = UserStackMapEntry { slot, ..*entry };

@@ -1,6 +1,7 @@
 //! Random graphs, instructions and terminators. Every value but one selector is a pointer.
 
 use super::values::entry_params;
+use crate::compat::release;
 use crate::ir;
 use crate::testing::dice::Dice;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -96,7 +97,12 @@ pub fn instruction(at: &mut FuncCursor, dice: &mut Dice, pool: &[Value]) -> Opti
     let flags = MemFlagsData::trusted().with_alias_region(region.map(AliasRegion::from_u32));
     match dice.range(0, 39) {
         0..14 => Some(at.ins().load(I64, flags, pointer, offset)),
-        14 => Some(at.ins().load(I64, flags.with_readonly(), pointer, offset)),
+        14 => Some(at.ins().load(
+            I64,
+            release::switch(flags, |it| it.readonly = true),
+            pointer,
+            offset,
+        )),
         15..33 => {
             at.ins().store(flags, pool[0], pointer, offset);
             None

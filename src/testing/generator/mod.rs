@@ -20,6 +20,7 @@ mod layout;
 mod loops;
 mod places;
 mod polls;
+mod releases;
 mod slots;
 mod statements;
 mod style;

@@ -3,7 +3,7 @@
 use super::builder::Builder;
 use super::indices::Index;
 use super::layout::{Area, Param, SYMBOLS, header};
-use crate::compat::release;
+use crate::compat::release::{self, Switches};
 use cranelift_codegen::ir::types::{F32, F64, I8, I16, I32, I32X4, I64, I128};
 use cranelift_codegen::ir::{
     AliasRegionData, Endianness, ExternalName, GlobalValueData, InstBuilder, MemFlagsData,
@@ -235,6 +235,9 @@ impl Builder<'_, '_> {
                 Endianness::Little,
             ]));
         }
+        if self.style.says_volatile && self.dice.chance(25) {
+            address.flags = release::switch(address.flags, |it| it.volatile = true);
+        }
         if self.style.disguises && self.dice.chance(30) {
             // Only Cranelift sees through this.
             let [never, null] = [I8, I64].map(|ty| self.b.ins().iconst(ty, 0));
@@ -259,6 +262,7 @@ impl Builder<'_, '_> {
     pub fn load(&mut self, place: &Place) -> Value {
         let mut address = self.data_address(place);
         let is_cell = place.base == Base::Cells && place.index.is_none();
+        let is_cell = is_cell && !Switches::of(address.flags).volatile;
         if is_cell && address.flags.notrap() && self.dice.chance(15) {
             address.flags = release::switch(address.flags, |it| it.can_move = true);
         }

@@ -41,6 +41,7 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (4, 6, |builder| builder.guarded_movable_load()),
     (2, 6, |builder| builder.two_symbols()),
     (7, 8, |builder| builder.wait()),
+    (12, 6, |builder| builder.use_a_later_release()),
 ];
 
 pub fn draw_repertoire(dice: &mut Dice) -> Vec<(i64, Statement)> {

@@ -1,6 +1,7 @@
 //! What the flags of one program claim, as if one front end had emitted it.
 
 use super::layout::{Area, Param, SYMBOLS};
+use crate::compat::release;
 use crate::testing::dice::Dice;
 use crate::testing::oracle::PAGE;
 use crate::{DataObject, ParamPromise, Promises, Regions, Symbol};
@@ -38,6 +39,8 @@ pub struct Style {
     /// Whether loads from the exclusive array say `readonly` although the function writes it, as
     /// Wasmtime's do for the headers of objects.
     pub initialises_readonly: bool,
+    /// Whether some accesses have the `volatile` flag.
+    pub says_volatile: bool,
     /// Whether symbols are declared to be objects. If not, they may name the same bytes.
     pub declares_objects: bool,
 }
@@ -63,7 +66,11 @@ impl Style {
             disguises: dice.chance(4),
             polls,
             crowded: dice.chance(14),
-            initialises_readonly: !wild && !forgetful && dice.chance(15),
+            initialises_readonly: !wild
+                && !forgetful
+                && dice.chance(15)
+                && !release::READONLY_STARTS_AT_THE_LOAD,
+            says_volatile: release::testing::HAS_VOLATILE && dice.chance(15),
             declares_objects: dice.chance(50),
         }
     }

@@ -2,6 +2,7 @@
 
 use super::mailbox::{Mailbox, Reply, Status};
 use super::{Call, Outcome, trampoline, unwind};
+use crate::compat::release::testing::source_location;
 use crate::testing::compile::Linker;
 use anyhow::{Context, Result, ensure};
 use cranelift_codegen::CompiledCode;
@@ -118,12 +119,10 @@ impl Image {
                     "threw an exception that nothing caught".into(),
                 ));
             }
-            let mut srclocs = buffer.get_srclocs_sorted().iter();
-            let srcloc = srclocs.find(|range| (range.start..range.end).contains(&offset));
             Some(Outcome::Trapped {
                 code: trap.code,
                 function: function.name.clone(),
-                srcloc: srcloc.map(|range| range.loc).unwrap_or_default(),
+                srcloc: source_location(&function.code, offset),
             })
         })
     }

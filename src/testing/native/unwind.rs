@@ -7,10 +7,10 @@
 
 use super::image::Compiled;
 use super::mailbox::to_bytes;
+use crate::compat::release::testing::landing_pad;
 use crate::testing::compile::imports;
 use crate::text::SourceFile;
 use anyhow::{Context, Result, bail, ensure};
-use cranelift_codegen::FinalizedMachExceptionHandler as Handler;
 use cranelift_codegen::ir::{Function, UserFuncName};
 use cranelift_codegen::isa::CallConv;
 use cranelift_module::{DataDescription, FuncOrDataId, Linkage, Module};
@@ -86,13 +86,9 @@ fn handler_table(module: &dyn Module, functions: &[Compiled]) -> Result<DataDesc
     let mut words = Vec::new();
     for function in functions {
         for site in function.code.buffer.call_sites() {
-            for handler in site.exception_handlers {
-                let (tag, target) = match *handler {
-                    Handler::Tag(tag, target) => (tag.as_u32().into(), target),
-                    Handler::Default(target) => (u64::MAX, target),
-                    // A throw names no context, so tags mean the same in all of them.
-                    Handler::Context(_) => continue,
-                };
+            // A throw names no context, so tags mean the same in all of them.
+            for (tag, target) in site.exception_handlers.iter().filter_map(landing_pad) {
+                let tag = tag.map_or(u64::MAX, u64::from);
                 let frame = site.frame_offset.context("a handler has no frame size")?;
                 let address = module.declare_func_in_data(function.id, &mut table);
                 table.write_function_addr(size_of_val(&words[..]).try_into()?, address);

@@ -4,6 +4,7 @@ use super::bytes;
 use super::machine::{Machine, Step};
 use super::trace::{Access, AccessKind, Ending, Fault, ObserverKind};
 use crate::CallEffects;
+use crate::compat::release::Switches;
 use cranelift_codegen::ir::{
     AtomicRmwOp, InstructionData, MemFlagsData, Opcode, Type, Value, types,
 };
@@ -94,6 +95,13 @@ impl Machine<'_> {
         Ok(0)
     }
 
+    /// A safepoint at which nothing happens but what a collector does.
+    pub fn interrupt_poll(&mut self) -> Step<u128> {
+        self.barrier()?;
+        self.collect_garbage()?;
+        Ok(self.bits(self.func().dfg.inst_args(self.frame().inst)[0]))
+    }
+
     /// A store and a load of another type, without the memory.
     pub fn bitcast(&self) -> u128 {
         let dfg = &self.func().dfg;
@@ -172,6 +180,7 @@ impl Machine<'_> {
             kind,
             bits,
             region: flags.alias_region().map(|region| regions[region].user_id),
+            is_volatile: Switches::of(flags).volatile,
             activation: self.frame().activation,
             epoch: self.epoch,
             iteration: self.iterations,

@@ -257,7 +257,7 @@ impl<'a> Machine<'a> {
         self.burn(size as u64 / BYTES_PER_STEP)
     }
 
-    fn collect_garbage(&mut self) -> Step {
+    pub fn collect_garbage(&mut self) -> Step {
         for (root, address) in self.roots() {
             let flags = MemFlagsData::new().with_notrap();
             let reference = self.read(address, root.ty, flags)?;

@@ -43,7 +43,8 @@ fn compare_volatile(
 ) -> Result<(), Difference> {
     let volatile = |trace: &Trace| -> Vec<_> {
         let is_volatile = |access: &&Access| {
-            promises.volatile.contains(access.region) && !is_stack_address(access.address)
+            access.is_volatile
+                || promises.volatile.contains(access.region) && !is_stack_address(access.address)
         };
         let is_store = |access: &Access| matches!(access.kind, AccessKind::Store { .. });
         let accesses = trace.accesses.iter().filter(is_volatile);

@@ -5,6 +5,7 @@ use super::registers::Registers;
 use super::trace::{Access, Activation, Ending, Event, Trace};
 use super::{HEAP, Image, Input, Signal, bytes};
 use crate::CallEffects;
+use crate::compat::release::INTERRUPT_POLL;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, Function, Inst, InstructionData, Opcode, TrapCode, Value,
@@ -183,6 +184,7 @@ impl<'a> Machine<'a> {
                     | Opcode::GetExceptionHandlerAddress => {
                         return Err(Ending::Unsupported(format!("`{opcode}` is not modelled")));
                     }
+                    _ if Some(opcode) == INTERRUPT_POLL => self.interrupt_poll()?,
                     _ if opcode.is_call() => return self.call(),
                     _ => return self.compute(),
                 },

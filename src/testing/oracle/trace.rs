@@ -179,6 +179,8 @@ pub(super) struct Access {
     pub bits: u128,
     /// The `user_id` of its region.
     pub region: Option<u32>,
+    /// Whether its own flags call it volatile.
+    pub is_volatile: bool,
     /// Its address operand, unless a libcall or the collector made it.
     pub pointer: Option<Value>,
     /// The position in [`Trace::activations`] of the call that made it.

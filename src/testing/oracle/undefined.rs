@@ -5,6 +5,7 @@ use super::memory::{frame_address, is_stack_address};
 use super::trace::{Access, AccessKind, Ending, Trace};
 use super::{HEAP, Input, UNMAPPED, vouched};
 use crate::Promises;
+use crate::compat::release;
 use cranelift_codegen::ir::{Function, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::collections::BTreeMap;
@@ -138,15 +139,19 @@ impl<'a> History<'a> {
         };
         // Calls are numbered as they start, so a later one that writes is inside the loading one.
         let changes = live.contains(&load.activation) && store.activation >= load.activation;
-        // Wasmtime initialises what it loads as `readonly`, so the optimiser allows for such stores.
-        let is_tolerated = (store.activation, store.region) == (load.activation, load.region)
-            && matches!(
-                load.kind,
-                AccessKind::Load {
-                    can_move: false,
-                    ..
-                }
-            );
+        let is_pinned = matches!(
+            load.kind,
+            AccessKind::Load {
+                can_move: false,
+                ..
+            }
+        );
+        let is_tolerated = is_pinned
+            && match release::READONLY_STARTS_AT_THE_LOAD {
+                true => matches!(access.kind, AccessKind::Load { .. }),
+                // Wasmtime initialises what it loads as `readonly`, so the optimiser allows for that.
+                false => (store.activation, store.region) == (load.activation, load.region),
+            };
         match changes && !is_tolerated {
             true => Err("written although a load calls it `readonly`"),
             false => Ok(()),
