@@ -51,7 +51,7 @@ fn difference(subject: &str, promises: &Promises) -> Option<Difference> {
         args: vec![DataValue::I64(HEAP as i64)],
         ..Input::default()
     };
-    let rewrite = rewrite.with_staleness_limit(LIMIT);
+    let rewrite = rewrite.with_staleness_limit(Some(LIMIT));
     match rewrite.judge(&Default::default(), promises, &[input], 6_000) {
         Ok(_) => None,
         Err(Failure::Miscompile { difference, .. }) => Some(difference),

@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::ir::{self, Test};
 use crate::ranges::Ranges;
 use crate::remark::Transform;
-use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Value, types};
+use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Value, types};
 
 enum Decided {
     /// The branch always takes this edge.
@@ -64,9 +64,11 @@ fn decide(cx: &mut Context, ranges: &mut Ranges, block: Block, inst: Inst) -> Op
             let outcome = ranges.decide_condition(cx, inst, arg, survives_if);
             (outcome == survives_if).then_some(Decided::Trap)
         }
-        InstructionData::IntAddTrap { args, .. } => {
-            (ranges.never_overflows(cx, inst)).then_some(Decided::Sum(args))
-        }
+        InstructionData::IntAddTrap {
+            opcode: Opcode::UaddOverflowTrap,
+            args,
+            ..
+        } => (ranges.never_overflows(cx, inst)).then_some(Decided::Sum(args)),
         InstructionData::BranchTable { arg, .. } => {
             let selector = cx.number(arg);
             let selector = ranges

@@ -195,7 +195,10 @@ impl Facts {
                 InstructionData::CondTrap { opcode, arg, .. } => {
                     self.assume_condition(cx, scope, arg, opcode == Opcode::Trapz)
                 }
-                InstructionData::IntAddTrap { .. } => match Claim::no_overflow(cx, inst) {
+                InstructionData::IntAddTrap {
+                    opcode: Opcode::UaddOverflowTrap,
+                    ..
+                } => match Claim::no_overflow(cx, inst) {
                     Some(fact) => self.assume(scope, fact),
                     None => continue,
                 },

@@ -9,6 +9,9 @@ use crate::{Optimizer, Options, Remark};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 
+/// The staleness limit under which runs that do not end are judged a second time.
+const STALENESS_LIMIT: u32 = 16;
+
 /// How much to run.
 #[derive(Clone, Copy, Debug)]
 pub struct Effort {
@@ -31,10 +34,31 @@ pub struct Finding {
     pub unknown: Vec<Error>,
     /// The differences, and the `expect` and `leaves` lines that do not hold.
     pub failures: Vec<Error>,
+    has_endless_run: bool,
 }
 
 /// Judges each function of `file` on its `; input:` and `; run:` lines, and on generated inputs.
 pub fn check(
+    file: &SourceFile,
+    isa: &dyn TargetIsa,
+    options: &Options,
+    effort: Effort,
+) -> Result<Vec<Finding>, Error> {
+    let mut findings = judge(file, isa, options, effort)?;
+    // No run is long enough to reach the real limit.
+    if options.staleness_limit.is_none() && findings.iter().any(|it| it.has_endless_run) {
+        let mut options = options.clone();
+        options.staleness_limit = Some(STALENESS_LIMIT);
+        for (finding, again) in findings.iter_mut().zip(judge(file, isa, &options, effort)?) {
+            if finding.failures.is_empty() {
+                finding.failures = again.failures;
+            }
+        }
+    }
+    Ok(findings)
+}
+
+fn judge(
     file: &SourceFile,
     isa: &dyn TargetIsa,
     options: &Options,
@@ -48,8 +72,9 @@ pub fn check(
     let declarations = file.declarations(&options.promises)?;
     let [original, optimised] = [file, &optimised]
         .map(|file| -> Vec<Function> { file.funcs().into_iter().cloned().collect() });
-    let mut rewrite =
-        Rewrite::new(&original, &optimised, isa).map_err(|failure| file.error(failure))?;
+    let mut rewrite = Rewrite::new(&original, &optimised, isa)
+        .map_err(|failure| file.error(failure))?
+        .with_staleness_limit(options.staleness_limit);
     rewrite.is_seamless = declarations.linkages.contains(&Linkage::Local)
         || reports.iter().any(|it| !it.inlined.is_empty());
 
@@ -72,6 +97,7 @@ pub fn check(
 
         for case in cases.iter().filter(|case| case.input.entry == entry) {
             let trace = image.run(&case.input, effort.fuel);
+            finding.has_endless_run |= trace.ending == Ending::OutOfFuel;
             if let Some(why) = image.undefined_behaviour(&trace, &case.input) {
                 finding
                     .unknown
@@ -102,7 +128,10 @@ pub fn check(
 
         let inputs = explore::inputs(&image, entry, &function.func.signature, effort.attempts);
         match rewrite.judge(effects, promises, &inputs, explore::FUEL) {
-            Ok(Evidence { endings, .. }) => finding.agreed += endings.len(),
+            Ok(Evidence { endings, .. }) => {
+                finding.agreed += endings.len();
+                finding.has_endless_run |= endings.contains(&Ending::OutOfFuel);
+            }
             Err(failure) => {
                 let mut message = failure.to_string();
                 if let Failure::Miscompile { input, .. } = failure {

@@ -140,9 +140,9 @@ impl<'a> Rewrite<'a> {
 
     /// Holds endless runs to the staleness limit with which the functions were optimised. Only a
     /// limit well below the fuel can be judged.
-    pub fn with_staleness_limit(self, limit: u32) -> Self {
+    pub fn with_staleness_limit(self, limit: Option<u32>) -> Self {
         Self {
-            staleness_limit: Some(limit),
+            staleness_limit: limit,
             ..self
         }
     }

@@ -143,10 +143,18 @@ impl<'a> Test<'a> {
                         .try_fold(pipeline.clone(), Pipeline::without);
                     *pipeline = rest.map_err(|error| error.to_string())?;
                 }
+                Some(("staleness-limit", limit)) => {
+                    let limit = limit.parse().ok().filter(|&limit| limit >= 4);
+                    options.staleness_limit = Some(limit.ok_or("the limit must be 4 or more")?);
+                }
                 None if word == "traps-are-fatal" => options.promises.traps_are_fatal = true,
                 None if subtest.flags.contains(&word.as_str()) => {}
                 _ => {
-                    let known = [&["passes=", "skip=", "traps-are-fatal"], subtest.flags].concat();
+                    let known = [
+                        &["passes=", "skip=", "staleness-limit=", "traps-are-fatal"],
+                        subtest.flags,
+                    ]
+                    .concat();
                     let known = known.join(", ");
                     return Err(format!("unknown option `{word}`; this test takes {known}"));
                 }

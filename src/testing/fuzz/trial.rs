@@ -83,6 +83,8 @@ pub struct Trial {
     native: bool,
     /// Whether to take the result through Cranelift's back end.
     lowers: bool,
+    /// A limit so low that short loops run in strips, and that the oracle can judge.
+    staleness_limit: Option<u32>,
     bisect_limit: Option<usize>,
 }
 
@@ -121,6 +123,12 @@ impl Trial {
             verify: plan.verify,
             native: plan.native,
             lowers: dice.chance(10),
+            staleness_limit: dice.weighted(&[
+                (4, None),
+                (1, Some(4)),
+                (3, Some(16)),
+                (2, Some(40)),
+            ]),
             bisect_limit: None,
         }
     }
@@ -134,6 +142,7 @@ impl Trial {
             verify: self.verify,
             remarks: true,
             bisect_limit: self.bisect_limit,
+            staleness_limit: self.staleness_limit,
             ..Options::default()
         });
         for (callee, effects) in &self.program.effects {
@@ -161,7 +170,8 @@ impl Trial {
             &self.program.functions,
             slice::from_ref(&func),
             &*self.machine.isa,
-        )?;
+        )?
+        .with_staleness_limit(self.staleness_limit);
         let judge = |it: &Program| rewrite.judge(&it.effects, &it.promises, &it.inputs, FUEL);
         let evidence = match judge(&self.program) {
             // A load in a loop that can never repeat is no poll, so nothing may change what it reads.
@@ -284,8 +294,10 @@ impl Trial {
     pub fn filetest(&self) -> String {
         let Target { triple, flags } = &self.machine.target;
         let (passes, machine) = (self.pass_list(), triple.architecture);
+        let limit =
+            (self.staleness_limit).map_or(String::new(), |it| format!(" staleness-limit={it}"));
         let text = format!(
-            "test oracle passes={passes}\nset {}\ntarget {machine}\n",
+            "test oracle passes={passes}{limit}\nset {}\ntarget {machine}\n",
             flags[0]
         );
         text + &program_text(&self.program)
