@@ -325,6 +325,18 @@ impl<'a> Context<'a> {
         self.tables.aliases.location(self.func, access)
     }
 
+    /// The bytes from `pointer` on that the call `inst` touches: `size` of them, if that is known.
+    pub(crate) fn span(&mut self, inst: Inst, pointer: Value, size: Option<u32>) -> Location {
+        self.aliases();
+        self.tables.aliases.span(self.func, inst, pointer, size)
+    }
+
+    /// Says that the pass makes loads that copy none of the input's. Any of them may be a poll, so
+    /// polls are found again before the next pass that needs them.
+    pub(crate) fn note_new_loads(&mut self) {
+        self.valid.polls = false;
+    }
+
     /// The bytes that `access` touches, with what the entry test of a loop around it has proved.
     /// That is fit for walks from the access, and for queries about one execution of that loop.
     pub(crate) fn scoped_location(&mut self, access: &Access) -> Location {
@@ -435,6 +447,15 @@ impl<'a> Context<'a> {
     pub fn clobber(&mut self, state: State, location: Location) -> State {
         let (mut query, walker) = self.query();
         walker.clobber(&mut query, state, location)
+    }
+
+    /// Whether `location` holds in the state `now` what it did in `since`, which dominates that.
+    #[inline]
+    pub(crate) fn is_unchanged(&mut self, since: State, now: State, location: Location) -> bool {
+        since == now || {
+            let (mut query, walker) = self.query();
+            walker.is_unchanged(&mut query, since, now, location)
+        }
     }
 
     /// The clobber of the bytes that `access` touches, seen from just before it.

@@ -40,6 +40,8 @@ described! {
         ForwardLoad = "forward-load": "replace a load with a value that is already at hand",
         MergeLoad = "merge-load": "replace a load with a value from each path to it",
         CarryLoad = "carry-load": "replace a load with a value from the previous trip",
+        ExpandCall = "expand-call": "replace a short copy, fill or comparison with loads and stores",
+        CombineStores = "combine-stores": "make one store of two neighbouring stores of constants",
         RemoveStore = "remove-store": "remove a store that nothing observes",
         Simplify = "simplify": "fold constants, and compute each value once",
         RemoveCheck = "remove-check": "remove a test whose outcome is known",

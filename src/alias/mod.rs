@@ -283,6 +283,17 @@ impl AliasAnalysis {
         }
     }
 
+    /// Whether `location` lies wholly within a slot, at a constant offset.
+    pub(crate) fn is_in_slot(&self, func: &Function, location: &Location) -> bool {
+        let place = location
+            .address
+            .and_then(|address| self.slot_offset(address));
+        place.is_some_and(|(slot, offset)| {
+            let room = i64::from(func.sized_stack_slots[slot].size) - i64::from(location.size);
+            (0..=room).contains(&offset)
+        })
+    }
+
     /// How far `address` lies into a slot, if it is the sum of that slot's address and other terms.
     pub(crate) fn index_into_slot(&mut self, address: Linear) -> Option<Linear> {
         let is_slot =

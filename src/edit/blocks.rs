@@ -78,7 +78,7 @@ impl Context<'_> {
         let call = *call;
         self.tables.graph.args_changed(self.func, edge, call);
         self.edits += 1;
-        self.tables.walker.forget();
+        self.tables.walker.edges_changed(edge.target(self.func));
     }
 
     /// Replaces the `brif` or `br_table` that `edge` belongs to with a jump along that edge. This
@@ -320,10 +320,12 @@ impl Context<'_> {
         self.edits += 1;
         self.valid.structure = false;
         let tables = &mut *self.tables;
-        tables.walker.forget();
         for change in tables.graph.changes.drain(..) {
-            if let Change::Lost(block) = change {
-                tables.maybe_dead.push(block);
+            match change {
+                Change::Lost(block) => tables.maybe_dead.push(block),
+                Change::Reached(block) | Change::Rewired(block) => {
+                    tables.walker.edges_changed(block)
+                }
             }
             if self.valid.ssa {
                 tables.ssa.block_changed(change);

@@ -14,7 +14,8 @@ use crate::compat::release::Switches;
 use crate::promises::{CallEffects, Callee, DataObject, Reach, Regions, Symbol};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, Opcode, Value,
+    ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, MemFlagsData,
+    Opcode, Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -325,4 +326,39 @@ impl MemoryCall {
             size: constant(func, size).and_then(|size| size.try_into().ok()),
         })
     }
+}
+
+/// The two pointers and the size of `inst`, if it is a `memcmp` of a constant number of bytes at
+/// which nothing else happens.
+pub(crate) fn memory_comparison(func: &Function, inst: Inst) -> Option<([Value; 2], u32)> {
+    let InstructionData::Call {
+        opcode: Opcode::Call,
+        func_ref,
+        ..
+    } = func.dfg.insts[inst]
+    else {
+        return None;
+    };
+    let callee = &func.dfg.ext_funcs[func_ref];
+    if callee.name != ExternalName::LibCall(LibCall::Memcmp)
+        || callee.patchable
+        || is_watched(func, inst)
+    {
+        return None;
+    }
+    match (
+        super::arguments(func, inst).as_slice(),
+        func.dfg.inst_results(inst),
+    ) {
+        (&[left, right, size], &[result]) if super::is_word(func.dfg.value_type(result)) => {
+            Some(([left, right], constant(func, size)?.try_into().ok()?))
+        }
+        _ => None,
+    }
+}
+
+/// The flags of an access that does the work of a [`MemoryCall`]. A library routine has no trap
+/// code to keep: a bad pointer is undefined either way.
+pub(crate) fn copy_flags() -> MemFlagsData {
+    MemFlagsData::new().with_notrap()
 }

@@ -15,6 +15,7 @@ pub(crate) use access::pinned_flags;
 pub use access::{Access, Widening};
 pub use compare::{Comparison, Test};
 pub use effects::{Effect, Effects, MemoryCall};
+pub(crate) use effects::{copy_flags, memory_comparison};
 pub(crate) use fold::{checked_arithmetic, compare, evaluate, fold, wrapping_twin};
 pub use numbering::{Atom, Base, Linear, Numbering};
 pub use symbols::ObjectRef;

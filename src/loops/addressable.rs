@@ -144,12 +144,7 @@ fn fits(offset: i64, location: &Location, size: u32) -> bool {
 
 /// Whether `location` lies wholly within a stack slot, at a constant offset.
 pub(crate) fn is_in_slot(cx: &mut Context, location: &Location) -> bool {
-    let slot = location
-        .address
-        .and_then(|address| cx.aliases().slot_offset(address));
-    slot.is_some_and(|(slot, offset)| {
-        fits(offset, location, cx.func().sized_stack_slots[slot].size)
-    })
+    cx.tables.aliases.is_in_slot(cx.func(), location)
 }
 
 fn is_dereferenceable(cx: &mut Context, location: &Location) -> bool {

@@ -32,11 +32,13 @@
 //! covers the reachable blocks. After every edit it equals a fresh build; `update.rs` explains how.
 
 mod display;
+mod observers;
 mod update;
 mod verify;
 mod walker;
 
 pub use display::annotate;
+pub(crate) use observers::{Observers, Written};
 pub use verify::verify;
 pub use walker::{Query, Walker};
 

@@ -16,10 +16,14 @@
 //! edit invalidates in constant time, and deleting a store improves just the answers that it
 //! blocked, also those that stopped at a phi below it. Inserting a store drops the answers for
 //! locations that it may write.
+//!
+//! An edit to an edge drops the answers whose walk may have crossed it: those whose clobber
+//! dominates the edge's target, and whose start it leads to. The few answers that rest on a
+//! translated address are dropped too.
 
-use super::{MemorySsa, Role, State};
+use super::{MemoryAccess, MemorySsa, Role, State};
 use crate::alias::{AliasAnalysis, Location};
-use crate::cfg::{Edge, Graph, Structure};
+use crate::cfg::{Cycles, Edge, Graph, Structure};
 use crate::ir;
 use cranelift_codegen::ir::{Block, Function, Inst};
 use rustc_hash::FxHashMap;
@@ -32,6 +36,9 @@ const STEPS_PER_INST: usize = 4;
 
 /// An answer older than this many inserted defs is cheaper to find again than to check.
 const MAX_INSERTIONS_CHECKED: usize = 16;
+
+/// Once the edges into this many blocks have changed, the answers are not worth sorting out.
+const MAX_REWIRED: usize = 32;
 
 /// What a walk reads.
 pub struct Query<'a> {
@@ -65,6 +72,8 @@ struct Blocked(Option<Inst>);
 #[derive(Default)]
 pub struct Walker {
     cache: FxHashMap<(State, Location), Answer>,
+    /// The blocks whose incoming edges have changed since the cache was last used.
+    rewired: Vec<Block>,
     steps_left: usize,
     hits: usize,
     visited: FxHashMap<State, Location>,
@@ -85,8 +94,54 @@ impl Walker {
         self
     }
 
-    /// Empties the cache, after a change to edges or addresses.
+    /// Takes note that `block` has gained or lost an edge, or that an edge has other arguments.
+    #[inline]
+    pub(crate) fn edges_changed(&mut self, block: Block) {
+        if self.rewired.len() == MAX_REWIRED {
+            self.forget();
+        } else if !self.cache.is_empty() && !self.rewired.contains(&block) {
+            self.rewired.push(block);
+        }
+    }
+
+    /// Drops the answers that the edges into the rewired blocks may have a part in. This costs no
+    /// more than finding the dominators again did.
+    fn drop_rewired(&mut self, query: &Query) {
+        let (func, structure) = (query.func, query.structure);
+        let cycles = Cycles::of(query.graph, structure);
+        self.rewired
+            .retain(|&block| query.graph.is_reachable(block));
+        self.cache.retain(|(start, location), answer| {
+            // A def may have moved into a block while that was unreachable.
+            let is_doubtful = |def| {
+                !query.exists(State::Def(def)) || self.rewired.contains(&ir::block_of(func, def))
+            };
+            if answer.blocker.is_some_and(is_doubtful) {
+                return false;
+            } else if !answer.anchored || !query.exists(*start) || !query.exists(answer.clobber) {
+                return false;
+            }
+            let [bottom, mut top] =
+                [*start, answer.clobber].map(|it| MemorySsa::block_of(func, it));
+            if answer.clobber == State::Phi(top) {
+                top = structure
+                    .dominators
+                    .idom(top)
+                    .expect("the entry has no phi");
+            }
+            let is_between = |&block: &Block| {
+                structure.dominates(top, block) && cycles.may_reach(block, cycles.rank(bottom))
+            };
+            MemorySsa::dominates(func, structure, answer.clobber, *start)
+                && query.is_anchored(location, answer.clobber)
+                && !self.rewired.iter().any(is_between)
+        });
+        self.rewired.clear();
+    }
+
+    /// Empties the cache, after a change to addresses.
     pub(crate) fn forget(&mut self) {
+        self.rewired.clear();
         if !self.cache.is_empty() {
             self.cache.clear();
             self.cache.shrink_to(64);
@@ -100,6 +155,9 @@ impl Walker {
 
     /// The clobber of `location`, seen from `start`.
     pub fn clobber(&mut self, query: &mut Query, start: State, location: Location) -> State {
+        if !self.rewired.is_empty() {
+            self.drop_rewired(query);
+        }
         if let Some(answer) = self.cached(query, start, location) {
             self.hits += 1;
             return answer.clobber;
@@ -126,6 +184,25 @@ impl Walker {
         };
         self.cache.insert((start, location), answer);
         state
+    }
+
+    /// Whether nothing may write `location` between the state `since` and the state `now`, which it
+    /// dominates. The walk goes no further than that, so it is not worth caching.
+    pub(crate) fn is_unchanged(
+        &mut self,
+        query: &mut Query,
+        since: State,
+        mut now: State,
+        mut location: Location,
+    ) -> bool {
+        self.steps_left = self.steps_left.saturating_add(STEPS_PER_QUERY);
+        while now != since {
+            let Ok(next) = self.step(query, now, location) else {
+                return false;
+            };
+            (now, location) = next;
+        }
+        true
     }
 
     fn cached(&self, query: &mut Query, start: State, location: Location) -> Option<Answer> {
@@ -230,6 +307,15 @@ impl Query<'_> {
     /// The name at the start of `edge` for what is `location` at its end, widened if it has none.
     pub fn translate(&mut self, location: Location, edge: Edge) -> Location {
         (self.aliases).translate(self.func, self.structure, location, edge)
+    }
+
+    /// Whether `state` is still one of the function's.
+    fn exists(&self, state: State) -> bool {
+        match state {
+            State::LiveOnEntry => true,
+            State::Def(def) => self.ssa.access(self.func, def) == Some(MemoryAccess::Def(def)),
+            State::Phi(block) => self.ssa.has_phi(block),
+        }
     }
 
     fn is_anchored(&self, location: &Location, clobber: State) -> bool {

@@ -1,119 +1,99 @@
-//! Removes stores that nothing can observe.
+//! Dead-store elimination: removes the stores, copies and fills that nothing can observe.
 //!
-//! A store is dead if every path from it overwrites its bytes before anything reads them or may
-//! trap. For a private slot, traps do not count, and leaving the function is as good as
-//! overwriting. Shared memory is never followed round a cycle: the cycle might not end, and the
-//! address would name other bytes on the next trip.
+//! ```text
+//! call %Memset(v0, 0, 16)
+//! store notrap v1, v0               =>      store notrap v1, v0
+//! store notrap v2, v0+8                     store notrap v2, v0+8
+//! ```
 //!
-//! A store that may trap stays, since its trap is an effect of its own. Each search has a budget.
+//! A write is dead if every path from it overwrites all its bytes before anything reads them or may
+//! trap. For a slot, returning is as good as overwriting, and traps do not count until it escapes.
+//! MemorySSA's downward walk decides that, within a budget for each write.
+//!
+//! A store that may trap stays, since its trap is an effect of its own.
 
-use crate::alias::Location;
+use crate::alias::{Location, Object};
+use crate::cfg::Cycles;
 use crate::context::Context;
-use crate::ir::{self, Access, Effect, Effects};
+use crate::edit;
+use crate::ir::{self, MemoryCall};
+use crate::memssa::{MemoryAccess, Observers, Written};
 use crate::remark::Transform;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Inst};
-use smallvec::SmallVec;
-
-/// How many effects and edges each search may pass. What it leaves is saved for longer searches.
-const STEPS_PER_STORE: usize = 32;
-
-/// How many steps are in hand at the start.
-const INITIAL_STEPS: usize = 1024;
+use cranelift_codegen::ir::{Inst, StackSlot};
 
 pub(crate) fn run(cx: &mut Context) {
-    let order = cx.graph().rpo();
-    let blocks = order.iter().filter(|&&block| !cx.skips(block));
-    let stores: Vec<_> = blocks
-        .flat_map(|&block| cx.func().layout.block_insts(block))
-        .filter(|&inst| ir::opcode(cx.func(), inst).can_store())
-        .filter_map(|inst| cx.access(inst))
-        .collect();
-    let mut search = Search {
-        ranks: SecondaryMap::new(),
-        visited_by: SecondaryMap::new(),
-        steps_left: INITIAL_STEPS,
-    };
-    for (rank, &block) in order.iter().enumerate() {
-        search.ranks[block] = rank;
-    }
-    for store in stores {
-        search.steps_left += STEPS_PER_STORE;
-        if !store.may_trap()
-            && search.is_dead(cx, &store) == Some(true)
-            && cx.attempt(Transform::RemoveStore, None, Some(store.inst))
-        {
-            cx.remove_inst(store.inst);
-        }
-    }
-}
-
-struct Search {
-    /// Each block's position in reverse postorder.
-    ranks: SecondaryMap<Block, usize>,
-    visited_by: SecondaryMap<Block, Option<Inst>>,
-    steps_left: usize,
-}
-
-impl Search {
-    /// `None` if the budget runs out.
-    fn is_dead(&mut self, cx: &mut Context, store: &Access) -> Option<bool> {
-        let location = cx.location(store);
-        let is_private = cx.aliases().is_private(location.object);
-        let is_fixed = location
-            .address
-            .and_then(|address| cx.aliases().slot_offset(address))
-            .is_some();
-        let location = if is_private && !is_fixed {
-            location.widened()
-        } else {
-            location
-        };
-        let home = ir::block_of(cx.func(), store.inst);
-        let mut work =
-            SmallVec::<[_; 8]>::from_slice(&[(home, cx.func().layout.next_inst(store.inst))]);
-        'blocks: while let Some((block, mut next)) = work.pop() {
-            while let Some(inst) = next {
-                next = cx.func().layout.next_inst(inst);
-                if !Effects::is_pure(cx.func(), inst) {
-                    self.steps_left = self.steps_left.checked_sub(1)?;
-                    if overwrites(cx, inst, &location) {
-                        continue 'blocks;
-                    } else if observes(cx, inst, &location) {
-                        return Some(false);
+    let structure = cx.structure();
+    let cycles = Cycles::of(cx.graph(), &structure);
+    let (mut defs, mut horizons) = (Vec::new(), SecondaryMap::<StackSlot, u32>::new());
+    let has_objects = cx.aliases().tracks_objects();
+    cx.memory();
+    for block in structure.rpo() {
+        for access in cx.tables.ssa.accesses(block) {
+            let (MemoryAccess::Use(inst) | MemoryAccess::Def(inst)) = access else {
+                continue;
+            };
+            if access == MemoryAccess::Def(inst) && !cx.skips(block) {
+                defs.push(inst);
+            }
+            if has_objects && !ir::opcode(cx.func(), inst).can_store() {
+                for &arg in cx.func().dfg.inst_args(inst) {
+                    match cx.tables.aliases.object(cx.func(), arg) {
+                        Object::Slot(slot) => horizons[slot] = cycles.rank(block),
+                        Object::Untraced => horizons = SecondaryMap::with_default(u32::MAX),
+                        _ => {}
                     }
                 }
             }
-            for &succ in cx.graph().succs(block) {
-                self.steps_left = self.steps_left.checked_sub(1)?;
-                if !is_private && self.ranks[succ] <= self.ranks[block] {
-                    return Some(false);
-                } else if self.visited_by[succ].replace(store.inst) != Some(store.inst) {
-                    work.push((succ, cx.func().layout.first_inst(succ)));
-                }
+        }
+    }
+
+    let (mut observers, promises) = (Observers::default(), cx.promises());
+    // A copy that goes may have been all that read an earlier write.
+    for &def in defs.iter().rev() {
+        let Some(location) = removable_bytes(cx, def) else {
+            continue;
+        };
+        let horizon = match location.object {
+            Object::Slot(slot) if cx.aliases().is_isolated(location.object) => horizons[slot],
+            _ => u32::MAX,
+        };
+        let marks = core::mem::take(&mut cx.tables.inst_marks);
+        let written = Written {
+            def,
+            location,
+            horizon,
+            cycles: &cycles,
+            promises,
+            is_poll: &|inst| marks[inst].poll,
+        };
+        let is_observed = observers.exist(&mut cx.query().0, &written);
+        cx.tables.inst_marks = marks;
+        if !is_observed && cx.attempt(Transform::RemoveStore, None, Some(def)) {
+            match MemoryCall::of(cx.func(), def) {
+                Some(call) => edit::remove_memory_call(cx, def, &call),
+                None => cx.remove_inst(def),
             }
         }
-        Some(true)
     }
 }
 
-fn overwrites(cx: &mut Context, inst: Inst, location: &Location) -> bool {
-    let Effect::Store(store) = cx.effect(inst) else {
-        return false;
-    };
-    let written = cx.location(&store);
-    // The dead store shows that its own bytes cannot fault, but no others.
-    written.offset_of(location).is_some()
-        && (!store.may_trap() || written.size == location.size || !cx.is_seen_by_traps(location))
-}
-
-fn observes(cx: &mut Context, inst: Inst, location: &Location) -> bool {
-    let effect = cx.effect(inst);
-    // Another thread may wait for the store while a callee, or a poll, waits for that thread.
-    let may_wait = matches!(effect, Effect::Call(callee) if !callee.returns) || cx.is_poll(inst);
-    let (may_trap, may_unwind) = (effect.may_trap(), effect.may_unwind());
-    may_trap && cx.is_seen_by_traps(location)
-        || may_unwind && !cx.aliases().is_private(location.object)
-        || may_wait && !cx.is_unshared(location)
-        || cx.may_read(inst, location)
+/// What `def` writes, if it does nothing else.
+fn removable_bytes(cx: &mut Context, def: Inst) -> Option<Location> {
+    if let Some(call) = MemoryCall::of(cx.func(), def) {
+        return Some(cx.span(def, call.destination, call.size));
+    }
+    let store = cx.access(def)?;
+    if store.may_trap()
+        && cx
+            .tables
+            .aliases
+            .object(cx.func(), store.pointer)
+            .slot()
+            .is_none()
+    {
+        return None;
+    }
+    let location = cx.location(&store);
+    (!store.may_trap() || cx.tables.aliases.is_in_slot(cx.func(), &location)).then_some(location)
 }

@@ -2,13 +2,14 @@
 
 pub(crate) mod checks;
 pub(crate) mod cleanup;
+pub(crate) mod combine_stores;
 pub(crate) mod dead_stores;
 pub(crate) mod demote;
-pub(crate) mod forward;
+pub(crate) mod expand;
 pub(crate) mod gvn;
 pub(crate) mod licm;
+pub(crate) mod loads;
 pub(crate) mod loop_form;
-pub(crate) mod merge_loads;
 pub(crate) mod peel;
 pub(crate) mod promote;
 pub(crate) mod side_exit;

@@ -190,7 +190,10 @@ impl<'a> Session<'a> {
 
     fn state(&self) -> State {
         State {
-            progress: self.progress.clone(),
+            progress: Progress {
+                knows_polls: self.progress.knows_polls && self.cx.valid.polls,
+                ..self.progress.clone()
+            },
             inst_marks: self.cx.tables.inst_marks.clone(),
             block_marks: self.cx.tables.block_marks.clone(),
             log: self.cx.log.clone(),
@@ -443,7 +446,7 @@ impl<'a> Session<'a> {
     }
 
     fn find_polls(&mut self) -> Result<(), Error> {
-        if !self.progress.knows_polls {
+        if !self.progress.knows_polls || !self.cx.valid.polls {
             self.progress.has_loops = self.observe("find-polls", |cx| {
                 polls::mark(cx);
                 cx.structure().loops().len() > 0

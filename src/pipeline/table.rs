@@ -86,7 +86,8 @@ pass_table! {
     SLOTS: "slots", Private, Keeps, slots::run, "Keep private stack slots in registers";
     GVN: "gvn", Private, Splits, gvn::run, "Propagate constants, and compute each value once";
     THREAD: "thread", Private, Splits, thread::run, "Bypass branches that a path has already decided";
-    FORWARD: "forward", Function, Keeps, forward::run, "Replace loads with values from dominating accesses";
+    FORWARD: "forward", Function, Keeps, loads::forward::run, "Replace loads with values from dominating accesses";
+    EXPAND: "expand", Private, Keeps, expand::run, "Turn short calls to memcpy and its kin into loads and stores";
     CHECKS: "checks", Function, Splits, checks::run, "Remove tests that earlier ones imply";
     LOOP_FORM: "loop-form", Loops, Keeps, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
     ROTATE: "rotate", Loops, Keeps, loop_form::rotate, "Move each loop's test to the bottom";
@@ -97,8 +98,9 @@ pass_table! {
     VERSION: "version", InnerLoop, Splits, version::run, "Add faster copies of loops behind tests of overlap and range";
     PEEL: "peel", InnerLoop, Splits, peel::run, "Run first iterations ahead of their loops";
     UNSWITCH: "unswitch", InnerLoop, Splits, unswitch::run, "Decide invariant tests ahead of loops";
-    MERGE_LOADS: "merge-loads", Function, Keeps, merge_loads::run, "Replace loads with values from each path, or from the previous trip";
+    MERGE_LOADS: "merge-loads", Function, Keeps, loads::merge::run, "Replace loads with values from each path, or from the previous trip";
     DEAD_STORES: "dead-stores", Function, Keeps, dead_stores::run, "Remove stores that nothing observes";
+    COMBINE_STORES: "combine-stores", Function, Keeps, combine_stores::run, "Make one store of neighbouring stores of constants";
     UNROLL: "unroll", InnerLoop, Keeps, unroll::run, "Run several iterations of a small counted loop per test";
     DEMOTE: "demote", Lowering, Keeps, demote::run, "Let memory hold values for which a loop has no register";
     ANCHOR: "anchor", Lowering, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
@@ -142,7 +144,7 @@ const SIMPLIFYING: &[&Pass] = &[
 ];
 
 /// What is hoisted from a header is not copied by rotation.
-const PREPARE: &[&Pass] = &[&LICM, &ROTATE, &SIMPLIFY];
+const PREPARE: &[&Pass] = &[&EXPAND, &LICM, &ROTATE, &SIMPLIFY];
 
 /// Each round takes the innermost level of a nest. An array in a slot may then have constant indices.
 const FLATTEN: &[&Pass] = &[
@@ -163,6 +165,7 @@ const RESTRUCTURE: &[&Pass] = &[
 const FINISH: &[&Pass] = &[
     &MERGE_LOADS,
     &DEAD_STORES,
+    &COMBINE_STORES,
     &CLEANUP,
     &UNROLL,
     &CLEANUP,

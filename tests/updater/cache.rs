@@ -1,6 +1,7 @@
 //! Which of the walker's answers an edit drops, and which it keeps.
 
 use crate::{append_store, block, edit, first, parse};
+use clif_opt::cfg::Edge;
 use clif_opt::memssa::{MemorySsa, State};
 use clif_opt::testing::edits::naive_clobber;
 use clif_opt::testing::shapes::DIAMONDS;
@@ -57,6 +58,19 @@ fn inserting_a_store_drops_only_what_it_may_write() {
         assert_eq!([ask(cx, 3), ask(cx, 4)], [(phi, true), (top, true)]);
         append_store(cx, 2, 8);
         assert_eq!([ask(cx, 3), ask(cx, 4)], [(phi, true), (phi, false)]);
+    });
+}
+
+#[test]
+fn an_edit_to_an_edge_drops_only_the_answers_that_cross_it() {
+    edit(&parse(DIAMOND), |cx| {
+        let (phi, top) = (ask(cx, 3).0, ask(cx, 4).0);
+        cx.split_block(ir::terminator(cx.func(), block(4)));
+        assert_eq!([ask(cx, 3), ask(cx, 4)], [(phi, true), (top, true)]);
+        cx.split_edge(Edge::new(block(3), 0));
+        assert_eq!(ask(cx, 3), (phi, true));
+        cx.fold_branch(Edge::new(block(0), 1));
+        assert_eq!(ask(cx, 3), (State::LiveOnEntry, false));
     });
 }
 

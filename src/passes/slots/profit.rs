@@ -28,6 +28,8 @@ struct Traffic {
     writes: f64,
     read_sites: f64,
     write_sites: f64,
+    /// How often it is written in loops.
+    loop_writes: f64,
     /// How often opaque sites make it go to memory or come back, and how many there are.
     spills: f64,
     spill_sites: f64,
@@ -178,7 +180,7 @@ impl Profit {
             let registers =
                 cost::registers(cx, RegisterClass::ALL[class], calls[lp] > COLD * iterations);
             for &(_, piece) in same.iter().skip(registers as usize) {
-                if (self.traffic[piece].writes as f32) < SELDOM * iterations {
+                if (self.traffic[piece].loop_writes as f32) < SELDOM * iterations {
                     self.keep(pieces, piece, Reason::Pressure);
                     changed = true;
                 }
@@ -208,6 +210,9 @@ fn measure(survey: &Survey, pieces: &Pieces) -> Vec<Traffic> {
                 };
                 *weight += sign * f64::from(site.weight);
                 *sites += sign;
+                if is_write && site.may_repeat {
+                    step.loop_writes += sign * f64::from(site.weight);
+                }
             }
             if matches!(site.kind, Kind::Load { .. } | Kind::Store { .. }) {
                 steps[run.start].ties += 1.0;
@@ -221,6 +226,7 @@ fn measure(survey: &Survey, pieces: &Pieces) -> Vec<Traffic> {
         own.writes += before.writes;
         own.read_sites += before.read_sites;
         own.write_sites += before.write_sites;
+        own.loop_writes += before.loop_writes;
         own.spills += before.spills;
         own.spill_sites += before.spill_sites;
         own.ties += before.ties;

@@ -21,6 +21,15 @@ pub(super) fn apply(cx: &mut Context, survey: &Survey, pieces: &Pieces, values: 
     };
     let mut placeholders = Vec::new();
     for (_, node) in values.live() {
+        if let Node::Load {
+            from: Memory::At(_),
+            site: Point::Before(site),
+            ..
+        } = *node
+            && survey.sites[site as usize].may_repeat
+        {
+            cx.note_new_loads();
+        }
         if let Node::Join { site, .. } | Node::Load { site, .. } = *node
             && let Point::After(site) = site
         {
@@ -191,14 +200,13 @@ impl Emitter<'_> {
         }
     }
 
-    /// A library routine has no trap code to keep: a bad pointer is undefined either way.
     fn address(
         &self,
         at: &mut FuncCursor,
         memory: Memory,
         offset: u32,
     ) -> (MemFlagsData, Value, i32) {
-        let flags = MemFlagsData::new().with_notrap();
+        let flags = ir::copy_flags();
         match memory {
             Memory::At(pointer) => (flags, pointer, offset as i32),
             Memory::Slot(slot) => {

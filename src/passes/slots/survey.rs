@@ -56,6 +56,7 @@ pub(super) struct Site {
     pub position: u32,
     /// How often it runs.
     pub weight: f32,
+    pub may_repeat: bool,
     pub read: Option<Span>,
     pub written: Option<Span>,
     pub kind: Kind,
@@ -142,13 +143,14 @@ impl Survey {
                     block,
                     position,
                     weight,
+                    may_repeat: cycles.may_repeat(block),
                     read: None,
                     written: None,
                     kind: Kind::Opaque(Reason::Escapes, None),
                 };
                 let after = cx.tables.aliases.exposure(inst);
                 this.note_escape(site, core::mem::replace(&mut exposure, after), after);
-                this.visit(cx, site, cycles);
+                this.visit(cx, site);
                 for (edge, to) in cx.graph().edges(block).filter(|_| next.is_none()) {
                     let site = Site {
                         weight: weight.min(frequencies.block(to)),
@@ -247,7 +249,7 @@ impl Survey {
         self.constants.extend(result.map(|bits| (inst, bits)));
     }
 
-    fn visit(&mut self, cx: &mut Context, site: Site, cycles: &Cycles) {
+    fn visit(&mut self, cx: &mut Context, site: Site) {
         let effect = cx.effect(site.inst);
         if let Effect::Load(access) | Effect::Store(access) = effect {
             return self.visit_access(cx, site, access);
@@ -255,7 +257,7 @@ impl Survey {
         let is_call = matches!(effect, Effect::Call(_));
         ir::for_each_operand(cx.func(), site.inst, |value| self.note_use(value));
         match MemoryCall::of(cx.func(), site.inst) {
-            Some(call) => self.visit_memory_call(cx, site, call, cycles),
+            Some(call) => self.visit_memory_call(cx, site, call),
             None if is_call => self.visit_call(cx, site),
             None => {}
         }
@@ -318,30 +320,19 @@ impl Survey {
         self.add(site, access.region());
     }
 
-    fn visit_memory_call(
-        &mut self,
-        cx: &mut Context,
-        site: Site,
-        call: MemoryCall,
-        cycles: &Cycles,
-    ) {
+    fn visit_memory_call(&mut self, cx: &mut Context, site: Site, call: MemoryCall) {
         let to = target(cx, site.inst, call.destination, 0, call.size);
         let from = match call.fills {
             true => Target::Elsewhere,
             false => target(cx, site.inst, call.source, 0, call.size),
         };
         let is_indexed = [to, from].iter().any(|it| matches!(it, Target::Within(_)));
-        // Once polls have been found, a new load of shared memory might be one that has no mark.
-        let may_poll = !call.fills
-            && matches!(from, Target::Elsewhere)
-            && cx.valid.polls
-            && cycles.may_repeat(site.block);
         let [to, from] = [to, from].map(|target| match target {
             Target::Elsewhere => None,
             Target::Exactly(span) | Target::Within(span) => Some(span),
         });
         match call.size {
-            Some(size @ 1..=MAX_CALL_SIZE) if !is_indexed && !may_poll => {
+            Some(size @ 1..=MAX_CALL_SIZE) if !is_indexed => {
                 let site = Site {
                     read: from,
                     written: to,

@@ -1,10 +1,10 @@
 //! Picks the loops that show signs of work.
 
+use super::census::Census;
 use super::{explain_skip, repeats};
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
 use crate::ir::{self, Access, Effect, Effects, Test};
-use crate::passes::merge_loads::Census;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};

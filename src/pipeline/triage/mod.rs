@@ -4,6 +4,7 @@
 //! are already rotated and unrolled. Sweeping it again would cost as much as compiling it. So triage
 //! looks for signs of work, and the larger the function, the plainer they must be.
 
+mod census;
 mod loops;
 mod repeats;
 
