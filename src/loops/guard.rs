@@ -180,10 +180,10 @@ impl<'a, 'cx> Guard<'a, 'cx> {
             self.require(IntCC::NotEqual, speed, zero);
         }
         let last = self.emit(|at| {
-            // No distance at all makes this huge, and so too many.
+            // Should the sum wrap, this is zero, and so too few.
             let passed = edit::add_constant(at, distance, i64::from(exit.is_inclusive()) - 1);
-            let steps = at.ins().udiv(passed, speed);
-            edit::add_constant(at, steps, 1)
+            let rounded = at.ins().iadd(passed, speed);
+            at.ins().udiv(rounded, speed)
         });
         if exit.cc == IntCC::NotEqual {
             let travelled = self.emit(|at| at.ins().imul(last, speed));
