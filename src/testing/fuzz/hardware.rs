@@ -4,13 +4,11 @@
 
 use crate::testing::native::{self, Call, Outcome};
 use crate::testing::oracle::{Ending, Fault, HEAP, Input, Trace, is_stack_address};
-use crate::testing::pages::Pages;
 use crate::testing::program::Program;
 use crate::testing::target::TargetChoice;
-use crate::text::Header;
-use anyhow::{Result, bail, ensure};
+use crate::text::{Header, Target};
+use anyhow::{Result, ensure};
 use cranelift_codegen::ir::{Endianness, Function, Opcode};
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Ample for a run that the oracle finished.
@@ -32,6 +30,17 @@ pub struct Agreement {
 /// only the oracle has: a collector, exceptions, symbols, a second thread or big-endian
 /// accesses.
 pub fn on_hardware(program: &Program, optimised: &Function, fuel: u64) -> Result<Agreement> {
+    let host = TargetChoice::default().for_timing(&Header::default());
+    on_machine(program, optimised, fuel, &host)
+}
+
+/// Like [`on_hardware`], for `target`: the host with some of its features, or aarch64.
+pub fn on_machine(
+    program: &Program,
+    optimised: &Function,
+    fuel: u64,
+    target: &Target,
+) -> Result<Agreement> {
     if needs_the_oracle(&program.functions[0]) {
         return Ok(Agreement::default());
     }
@@ -51,15 +60,13 @@ pub fn on_hardware(program: &Program, optimised: &Function, fuel: u64) -> Result
 
     let mut agreement = Agreement::default();
     for level in ["opt_level=none", "opt_level=speed"] {
-        let choice = TargetChoice {
-            triple: None,
-            flags: vec![level.to_owned()],
-        };
+        let mut target = target.clone();
+        target.flags.push(level.to_owned());
         let compile = |first| {
             let functions: Vec<_> = std::iter::once(first)
                 .chain(&program.functions[1..])
                 .collect();
-            native::Program::new(&functions, &choice.for_timing(&Header::default()))
+            native::Program::new(&functions, &target)
         };
         let code = compile(optimised)?;
         for (input, trace) in &runs {
@@ -115,15 +122,11 @@ fn difference(
     trace: &Trace,
     traps_are_fatal: bool,
 ) -> Result<Option<(Gravity, String)>> {
-    let pages = Pages::lock()?;
-    pages.fill(&input.heap())?;
     let call = Call {
         function: input.entry,
         args: input.args.clone(),
     };
-    let [outcome] = &code.call_all(&[call], TIMEOUT)?[..] else {
-        bail!("one call has one outcome");
-    };
+    let (outcome, heap) = &code.call_on(&input.heap(), &call, TIMEOUT)?;
     let is_alike = match (&trace.ending, outcome) {
         (expected, Outcome::Returned { values, .. }) => *expected == Ending::Return(values.clone()),
         (Ending::Trap(expected, _), Outcome::Trapped { code, .. }) => expected == code,
@@ -149,9 +152,9 @@ fn difference(
         .0
         .iter()
         .map(|bytes| u64::from_ne_bytes(*bytes));
-    let mut words = expected.zip(pages.words()).zip((HEAP..).step_by(8));
+    let mut words = expected.zip(heap.as_chunks().0).zip((HEAP..).step_by(8));
     let changed = words.find_map(|((expected, actual), address)| {
-        let actual = actual.load(Relaxed);
+        let actual = u64::from_ne_bytes(*actual);
         let differs = expected != actual && !is_stack_address(expected);
         differs.then(|| format!("expected {expected:#x} at {address:#x}, got {actual:#x}"))
     });

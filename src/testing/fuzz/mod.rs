@@ -8,7 +8,7 @@ mod syntax;
 mod trial;
 
 pub use batch::BatchTrial;
-pub use hardware::{Agreement, on_hardware};
+pub use hardware::{Agreement, on_hardware, on_machine};
 pub use stats::Stats;
 pub use syntax::assert_parsers_cope;
 pub use trial::{Plan, Trial};

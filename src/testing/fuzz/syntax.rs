@@ -21,7 +21,7 @@ const TRAILER: &[&str] = &[
 
 /// Separated by spaces.
 const WORDS: &str = "oracle passes=licm rotate,licm default none x86_64 aarch64 opt_level=speed has_avx \
-    traps-are-fatal global-regions unshared( volatile( no-alias( dereferenceable( pure read-only reads( \
+    traps-are-fatal reorder-float-sums global-regions unshared( volatile( no-alias( dereferenceable( pure read-only reads( \
     writes( may-trap returns arguments all region0 v0 v4000000000 %f( == ( ) , = ; : i8 i64 f32 0 1 -1 \
     0x100000 0x100ff8 0x101fff 0xffffffffffffffff 99999999999999999999 NaN é";
 

@@ -5,7 +5,8 @@ use crate::cfg::Structure;
 use crate::testing::dice::Dice;
 use crate::testing::oracle::Difference;
 use crate::testing::program::{Evidence, Failure, Program, Rewrite};
-use crate::testing::{generator, shrink};
+use crate::testing::target::TargetChoice;
+use crate::testing::{generator, native, shrink};
 use crate::text::{Header, Target, catch_panic, remark_text};
 use crate::{Callee, Inference, Optimizer, Options, Pass, Remark};
 use cranelift_codegen::Context;
@@ -19,11 +20,12 @@ use std::sync::LazyLock;
 /// Several times the steps of the longest generated run that ends.
 const FUEL: u64 = 12_000;
 
-/// The machines to optimise for, with their weights. They differ in their registers, and in
-/// whether speculation is allowed.
-static MACHINES: LazyLock<[(i64, Machine); 3]> = LazyLock::new(|| {
+/// The machines to optimise for, with their weights. They differ in their registers and vector
+/// instructions, and in whether speculation is allowed.
+static MACHINES: LazyLock<[(i64, Machine); 4]> = LazyLock::new(|| {
     [
-        (13, "x86_64", "enable_licm=true"),
+        (6, "x86_64", "enable_licm=true"),
+        (7, "x86_64", "haswell"),
         (6, "aarch64", "enable_licm=true"),
         (1, "x86_64", "enable_licm=false"),
     ]
@@ -39,6 +41,18 @@ static MACHINES: LazyLock<[(i64, Machine); 3]> = LazyLock::new(|| {
 struct Machine {
     target: Target,
     isa: OwnedTargetIsa,
+}
+
+impl Machine {
+    fn can_run(&self) -> bool {
+        let (triple, mut header) = (self.target.triple.clone(), Header::default());
+        header.targets.push(self.target.clone());
+        let choice = TargetChoice {
+            triple: Some(triple),
+            flags: Vec::new(),
+        };
+        native::check_available(&self.target.triple).is_ok() && choice.for_running(&header).is_ok()
+    }
 }
 
 /// How to optimise generated programs.
@@ -197,7 +211,16 @@ impl Trial {
             )));
         }
         if self.native {
-            let compared = super::on_hardware(&self.program, &func, FUEL);
+            // Vector code is chosen for one machine, and need not even compile for another.
+            let is_vector =
+                |it: &Remark| it.declined.is_none() && it.transform.name().starts_with("vectorize");
+            let compared = match remarks.iter().any(is_vector) {
+                true if self.machine.can_run() => {
+                    super::on_machine(&self.program, &func, FUEL, &self.machine.target)
+                }
+                true => Ok(Default::default()),
+                false => super::on_hardware(&self.program, &func, FUEL),
+            };
             compared.map_err(|error| Failure::Crash(format!("{error:#}")))?;
         }
         Ok((evidence, remarks))
@@ -296,10 +319,11 @@ impl Trial {
         let (passes, machine) = (self.pass_list(), triple.architecture);
         let limit =
             (self.staleness_limit).map_or(String::new(), |it| format!(" staleness-limit={it}"));
-        let text = format!(
-            "test oracle passes={passes}{limit}\nset {}\ntarget {machine}\n",
-            flags[0]
-        );
+        let machine = match &flags[0] {
+            flag if flag.contains('=') => format!("set {flag}\ntarget {machine}"),
+            preset => format!("target {machine} {preset}"),
+        };
+        let text = format!("test oracle passes={passes}{limit}\n{machine}\n");
         text + &program_text(&self.program)
     }
 }

@@ -16,6 +16,7 @@ mod exposures;
 mod indices;
 mod inputs;
 mod integers;
+mod kernels;
 mod layout;
 mod loops;
 mod places;
@@ -36,6 +37,9 @@ const INPUTS: usize = 4;
 
 /// Draws a program. Its first function is the one to optimise, and the rest are its callees.
 pub fn generate(dice: &mut Dice) -> Program {
+    if dice.chance(12) {
+        return kernels::generate(dice);
+    }
     let style = style::Style::draw(dice);
     let promises = style.promises(dice);
     let inputs = (0..INPUTS).map(|_| inputs::draw(&style, dice)).collect();

@@ -60,11 +60,21 @@ static void make_call(struct record *record, uint64_t timeout) {
     record->status = RETURNED;
 }
 
+/* Maps a file as the oracle's heap, as `pages.rs` does on the host. */
+static int map_heap(const char *path) {
+    enum { HEAP = 0x100000, PAGE = 0x1000, MARGIN = 0x80000 };
+    char *heap = (char *)HEAP;
+    int file = open(path, O_RDWR), reserved = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE;
+    return mmap(heap - MARGIN, 2 * MARGIN, PROT_NONE, reserved, -1, 0) == heap - MARGIN
+        && mmap(heap, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, file, 0) == heap
+        && mprotect(heap + PAGE, PAGE, PROT_READ) == 0;
+}
+
 int main(int argc, char **argv) {
     int file = open(argv[1], O_RDWR);
     off_t bytes = lseek(file, 0, SEEK_END);
     uint64_t *mailbox = mmap(0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    if (mailbox == MAP_FAILED)
+    if (mailbox == MAP_FAILED || (access("heap", F_OK) == 0 && !map_heap("heap")))
         return 1;
     catch_signals();
     for (uint64_t *word = mailbox + 1; word < mailbox + bytes / sizeof *word; word += *word) {

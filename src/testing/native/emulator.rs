@@ -84,6 +84,13 @@ impl Machine for Emulator {
         mailbox.words = to_words(&fs::read(&file)?);
         Ok(())
     }
+
+    fn with_heap(&self, heap: &[u8], run: &mut dyn FnMut() -> Result<()>) -> Result<Vec<u8>> {
+        let file = self.0.path().join("heap");
+        fs::write(&file, heap)?;
+        run()?;
+        Ok(fs::read(&file)?)
+    }
 }
 
 fn run(tool: &'static str, args: &[&str], folder: &Path) -> Result<()> {

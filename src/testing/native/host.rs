@@ -3,12 +3,14 @@
 use super::image::Image;
 use super::mailbox::Mailbox;
 use super::{Machine, Program};
+use crate::testing::pages::Pages;
 use crate::text::catch_panic;
 use anyhow::{Result, anyhow};
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_jit::{ArenaMemoryProvider, JITBuilder, JITModule};
 use cranelift_module::default_libcall_names;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Address space for the code. One arena keeps functions in order and within reach of each other.
 const ARENA_BYTES: usize = 1 << 30;
@@ -35,6 +37,14 @@ pub fn load(functions: &[&Function], isa: OwnedTargetIsa, offset: usize) -> Resu
 }
 
 impl Machine for Host {
+    fn with_heap(&self, heap: &[u8], run: &mut dyn FnMut() -> Result<()>) -> Result<Vec<u8>> {
+        let pages = Pages::lock()?;
+        pages.fill(heap)?;
+        run()?;
+        let words = pages.words().iter();
+        Ok((words.flat_map(|word| word.load(Relaxed).to_ne_bytes())).collect())
+    }
+
     #[cfg(unix)]
     fn run_child(&self, mailbox: &mut Mailbox) -> Result<()> {
         // SAFETY: the addresses in the mailbox are those of the code that `self` keeps loaded.

@@ -97,6 +97,9 @@ impl fmt::Display for Outcome {
 trait Machine {
     /// Runs one child, which makes pending calls until they run out or one does not return.
     fn run_child(&self, mailbox: &mut Mailbox) -> Result<()>;
+
+    /// Has the children that `run` starts see `heap`, and returns what they leave in it.
+    fn with_heap(&self, heap: &[u8], run: &mut dyn FnMut() -> Result<()>) -> Result<Vec<u8>>;
 }
 
 /// Functions that have been compiled by stock Cranelift, linked and loaded.
@@ -125,6 +128,22 @@ impl Program {
         let isa = target.isa().map_err(anyhow::Error::msg)?;
         let load = if native { host::load } else { emulator::load };
         load(functions, isa, offset)
+    }
+
+    /// Makes `call` with the [oracle's heap](super::oracle::Input::heap) in place, between unmapped
+    /// pages. Also returns the heap afterwards, or at least its writable page.
+    pub fn call_on(
+        &self,
+        heap: &[u8],
+        call: &Call,
+        timeout: Duration,
+    ) -> Result<(Outcome, Vec<u8>)> {
+        let mut outcomes = Vec::new();
+        let heap = self.machine.with_heap(heap, &mut || {
+            outcomes = self.call_all(std::slice::from_ref(call), timeout)?;
+            Ok(())
+        })?;
+        Ok((outcomes.remove(0), heap))
     }
 
     /// Makes the calls in order, and gives each `timeout` to return.

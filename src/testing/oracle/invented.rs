@@ -148,10 +148,9 @@ fn addressable(trace: &Trace, epoch: u32, readable: &[Span]) -> Vec<Span> {
         .take_while(|access| access.epoch == epoch);
     let touched = accesses.filter(|access| !is_stack_address(access.address));
     let touched = touched.map(|access| {
-        (
-            access.address,
-            access.address.saturating_add(access.len.into()),
-        )
+        let end = access.address.saturating_add(access.len.into());
+        let end = end.checked_next_multiple_of(PAGE_SIZE).unwrap_or(end);
+        (access.address / PAGE_SIZE * PAGE_SIZE, end)
     });
     let mut spans: Vec<Span> = Vec::new();
     for (mut start, mut end) in touched.chain(readable.iter().copied()) {

@@ -170,6 +170,8 @@ impl<'a> Machine<'a> {
                     Opcode::SequencePoint if !func.debug_tags.has(inst) => 0,
                     Opcode::SequencePoint => self.barrier()?,
                     Opcode::Bitcast => self.bitcast(),
+                    // cranelift-interpreter has this for scalars only.
+                    Opcode::AvgRound => self.rounded_average(),
                     Opcode::GetPinnedReg => self.pinned,
                     Opcode::SetPinnedReg => {
                         self.pinned = self.bits(func.dfg.inst_args(inst)[0]);
@@ -194,6 +196,21 @@ impl<'a> Machine<'a> {
             self.frame_mut().registers.0.set(value, result);
         }
         self.advance(&[])
+    }
+
+    fn rounded_average(&self) -> u128 {
+        let dfg = &self.func().dfg;
+        let args = dfg.inst_args(self.frame().inst);
+        let (ty, a, b) = (
+            dfg.value_type(args[0]),
+            self.bits(args[0]),
+            self.bits(args[1]),
+        );
+        let shifts = (0..ty.lane_count()).map(|lane| lane * ty.lane_bits());
+        shifts.fold(0, |all, shift| {
+            let lane = |bits: u128| bits >> shift & u128::MAX >> (128 - ty.lane_bits());
+            all | (lane(a) + lane(b)).div_ceil(2) << shift
+        })
     }
 
     /// Executes arithmetic and explicit traps.
