@@ -10,6 +10,8 @@ use cranelift_codegen::ir::{ExternalName, FuncRef, Function, UserExternalName, U
 pub struct Promises {
     /// Nothing reads memory after a trap, so a trap does not observe earlier stores.
     pub traps_are_fatal: bool,
+    /// The terms of a floating-point sum that a loop accumulates may be added in any order.
+    pub float_sums_may_reorder: bool,
     /// Memory that no other thread touches while the function runs. It holds no polls.
     pub unshared: Regions,
     /// Memory whose every access must happen exactly as written, such as a device's registers.

@@ -10,6 +10,7 @@ mod gain;
 mod latency;
 mod pressure;
 mod target;
+pub(crate) mod vector;
 
 use crate::context::Context;
 use cranelift_codegen::entity::SecondaryMap;

@@ -17,4 +17,5 @@ pub(crate) mod slots;
 pub(crate) mod thread;
 pub(crate) mod unroll;
 pub(crate) mod unswitch;
+pub(crate) mod vectorize;
 pub(crate) mod version;

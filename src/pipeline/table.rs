@@ -101,6 +101,9 @@ pass_table! {
     MERGE_LOADS: "merge-loads", Function, Keeps, loads::merge::run, "Replace loads with values from each path, or from the previous trip";
     DEAD_STORES: "dead-stores", Function, Keeps, dead_stores::run, "Remove stores that nothing observes";
     COMBINE_STORES: "combine-stores", Function, Keeps, combine_stores::run, "Make one store of neighbouring stores of constants";
+    VECTORIZE_OUTER: "vectorize-outer", EachLoop, Splits, vectorize::loops::outer::run, "Run the columns of a loop nest in the lanes of vectors";
+    VECTORIZE: "vectorize", InnerLoop, Splits, vectorize::loops::run, "Run the iterations of inner loops in the lanes of vectors";
+    SLP: "slp", Function, Keeps, vectorize::slp::run, "Merge adjacent stores, and what they store, into vectors";
     UNROLL: "unroll", InnerLoop, Keeps, unroll::run, "Run several iterations of a small counted loop per test";
     DEMOTE: "demote", Lowering, Keeps, demote::run, "Let memory hold values for which a loop has no register";
     ANCHOR: "anchor", Lowering, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
@@ -156,6 +159,10 @@ const FLATTEN: &[&Pass] = &[
     &CHECKS,
     &CLEANUP,
 ];
+
+/// A nest is plain only until its inner loop has been versioned.
+const NESTS: &[&Pass] = &[&VECTORIZE_OUTER];
+
 /// Each of the transforms that copy a loop gives hoisting and promotion more to do, and they
 /// expose more conditions in turn. Versioning comes first since it peels as well.
 const RESTRUCTURE: &[&Pass] = &[
@@ -163,11 +170,14 @@ const RESTRUCTURE: &[&Pass] = &[
     &SIMPLIFY, &THREAD, &FORWARD, &CHECKS, &SIMPLIFY,
 ];
 const FINISH: &[&Pass] = &[
+    &CLEANUP,
+    &VECTORIZE,
     &MERGE_LOADS,
     &DEAD_STORES,
     &COMBINE_STORES,
     &CLEANUP,
     &UNROLL,
+    &SLP,
     &CLEANUP,
     &DEMOTE,
     &ANCHOR,
@@ -194,6 +204,7 @@ impl Default for Pipeline {
             (SIMPLIFYING, 3),
             (PREPARE, 1),
             (FLATTEN, 3),
+            (NESTS, 1),
             (RESTRUCTURE, 3),
             (FINISH, 1),
         ];

@@ -303,6 +303,7 @@ fn add_effect(effects: &mut CallEffects, word: &Word, is_first: bool, func: &Fun
 fn add_promise(promises: &mut Promises, word: &Word, func: Option<&Function>) -> Parsed {
     match word.parts() {
         ("traps-are-fatal", []) => promises.traps_are_fatal = true,
+        ("reorder-float-sums", []) => promises.float_sums_may_reorder = true,
         ("unshared", args @ [_, ..]) => add_regions(&mut promises.unshared, args, func)?,
         ("volatile", args @ [_, ..]) => add_regions(&mut promises.volatile, args, func)?,
         ("no-alias", names @ [_, ..]) => {
@@ -322,7 +323,7 @@ fn add_promise(promises: &mut Promises, word: &Word, func: Option<&Function>) ->
         _ => {
             return Err(format!(
                 "unknown promise `{}`; expected traps-are-fatal, unshared(...), volatile(...), \
-                 no-alias(vN), dereferenceable(vN, BYTES) or global-regions",
+                 no-alias(vN), dereferenceable(vN, BYTES), reorder-float-sums or global-regions",
                 word.text
             ));
         }

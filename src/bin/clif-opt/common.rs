@@ -40,6 +40,10 @@ pub struct Settings {
     /// Promise that nothing reads memory after a trap
     #[arg(long)]
     traps_are_fatal: bool,
+
+    /// Let loops add the terms of floating-point sums in any order
+    #[arg(long)]
+    reorder_float_sums: bool,
 }
 
 impl Settings {
@@ -51,6 +55,7 @@ impl Settings {
         options.verify = self.verify;
         options.bisect_limit = self.bisect_limit;
         options.promises.traps_are_fatal = self.traps_are_fatal;
+        options.promises.float_sums_may_reorder = self.reorder_float_sums;
         Ok(options)
     }
 

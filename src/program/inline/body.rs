@@ -130,6 +130,7 @@ impl Body {
             || ours.volatile != theirs.volatile;
         let implies_theirs = ours.traps_are_fatal >= theirs.traps_are_fatal
             && (theirs.unshared == Regions::None || theirs.unshared == ours.unshared)
+            && ours.float_sums_may_reorder <= theirs.float_sums_may_reorder
             && ours.volatile == theirs.volatile;
         if !implies_theirs || is_weaker && self.profile.has_loop {
             return Err(Reason::Promises);
