@@ -1,7 +1,7 @@
 //! The oracle's heap as real pages, at the same addresses and with the same protection.
 
 use super::oracle::{HEAP, PAGE, READ_ONLY, UNMAPPED};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::{io, ptr, slice};
@@ -66,7 +66,7 @@ fn map(start: u64, end: u64) -> Result<()> {
     let flags = libc::MAP_SHARED | libc::MAP_ANON;
     // SAFETY: without `MAP_FIXED` the address is a hint, and no other mapping is replaced.
     let mapped = unsafe { libc::mmap(wanted, len, libc::PROT_NONE, flags, -1, 0) };
-    ensure!(
+    anyhow::ensure!(
         mapped.expose_provenance() == start as usize,
         "cannot map pages at {start:#x}"
     );
@@ -84,7 +84,7 @@ fn protect(page: u64, is_writable: bool) -> Result<()> {
             access,
         )
     };
-    ensure!(
+    anyhow::ensure!(
         status == 0,
         "cannot protect {page:#x}: {}",
         io::Error::last_os_error()
