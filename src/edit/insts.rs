@@ -115,7 +115,7 @@ impl Context<'_> {
     }
 
     /// Has `inst`, which neither touches memory nor branches, compute the same results by `data`.
-    /// The caller must call `forget_numbers` before anything asks for one.
+    /// If that loses an operand, call `forget_numbers` before removing the operand's definition.
     pub(crate) fn rewrite_inst(&mut self, inst: Inst, data: InstructionData) {
         self.unlink(inst);
         self.func.dfg.insts[inst] = data;

@@ -6,8 +6,8 @@
 //! ```
 //!
 //! A test goes only if it is decided by the tests that run before it, so all can go together: by
-//! induction over a run, each would have passed. No value is rewritten, so what feeds a Spectre guard
-//! is still computed. Range checks that need a run-time bound are versioning's task.
+//! induction over a run, each would have passed. No condition is rewritten, so what feeds a Spectre
+//! guard is still computed. Range checks that need a run-time bound are versioning's task.
 //!
 //! The pass asks one question for each test, and edits when it has all the answers.
 
@@ -16,15 +16,15 @@ use crate::context::Context;
 use crate::ir::{self, Test};
 use crate::ranges::Ranges;
 use crate::remark::Transform;
-use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Value, types};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, types};
 
 enum Decided {
     /// The branch always takes this edge.
     Branch(Edge),
     /// The conditional trap never fires.
     Trap,
-    /// The sum never overflows.
-    Sum([Value; 2]),
+    /// The arithmetic never overflows, or needs no correction for a sign, and so has a plainer form.
+    Form(InstructionData),
 }
 
 pub(crate) fn run(cx: &mut Context) {
@@ -45,10 +45,7 @@ pub(crate) fn run(cx: &mut Context) {
         match decision {
             Decided::Branch(edge) => cx.fold_branch(edge),
             Decided::Trap => cx.remove_inst(inst),
-            Decided::Sum([a, b]) => {
-                let sum = cx.insert(inst, |at| at.ins().iadd(a, b));
-                cx.replace_inst(inst, &[sum]);
-            }
+            Decided::Form(form) => cx.rewrite_inst(inst, form),
         }
     }
 }
@@ -68,7 +65,26 @@ fn decide(cx: &mut Context, ranges: &mut Ranges, block: Block, inst: Inst) -> Op
             opcode: Opcode::UaddOverflowTrap,
             args,
             ..
-        } => (ranges.never_overflows(cx, inst)).then_some(Decided::Sum(args)),
+        } => {
+            let opcode = Opcode::Iadd;
+            (ranges.never_overflows(cx, inst))
+                .then_some(Decided::Form(InstructionData::Binary { opcode, args }))
+        }
+        InstructionData::Binary {
+            opcode: opcode @ (Opcode::Sdiv | Opcode::Srem),
+            args,
+        } => {
+            // A mispredicted path would get another quotient, which might feed a guard.
+            let is_simple = ir::constant(cx.func(), args[1])? > 1 && cx.guards.is_empty();
+            let (dividend, ty) = (cx.number(args[0]), cx.func().dfg.value_type(args[0]));
+            let opcode = if opcode == Opcode::Sdiv {
+                Opcode::Udiv
+            } else {
+                Opcode::Urem
+            };
+            (is_simple && ranges.bounds(cx, inst, dividend, ty).is_non_negative())
+                .then_some(Decided::Form(InstructionData::Binary { opcode, args }))
+        }
         InstructionData::BranchTable { arg, .. } => {
             let selector = cx.number(arg);
             let selector = ranges

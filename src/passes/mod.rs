@@ -2,9 +2,11 @@
 
 pub(crate) mod checks;
 pub(crate) mod cleanup;
+pub(crate) mod cold;
 pub(crate) mod combine_stores;
 pub(crate) mod dead_stores;
 pub(crate) mod demote;
+pub(crate) mod dispatch;
 pub(crate) mod expand;
 pub(crate) mod gvn;
 pub(crate) mod licm;
@@ -12,6 +14,7 @@ pub(crate) mod loads;
 pub(crate) mod loop_form;
 pub(crate) mod peel;
 pub(crate) mod promote;
+pub(crate) mod select;
 pub(crate) mod side_exit;
 pub(crate) mod slots;
 pub(crate) mod thread;

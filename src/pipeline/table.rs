@@ -88,6 +88,9 @@ pass_table! {
     THREAD: "thread", Private, Splits, thread::run, "Bypass branches that a path has already decided";
     FORWARD: "forward", Function, Keeps, loads::forward::run, "Replace loads with values from dominating accesses";
     EXPAND: "expand", Private, Keeps, expand::run, "Turn short calls to memcpy and its kin into loads and stores";
+    COLD: "cold", Private, Keeps, cold::run, "Mark the blocks that only lead to cold code, or only follow it";
+    SELECT: "select", Function, Keeps, select::run, "Replace cheap branches with selects, and tables of constants with arithmetic";
+    DISPATCH: "dispatch", Loops, Splits, dispatch::run, "Copy an interpreter's dispatch into its arms";
     CHECKS: "checks", Function, Splits, checks::run, "Remove tests that earlier ones imply";
     LOOP_FORM: "loop-form", Loops, Keeps, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
     ROTATE: "rotate", Loops, Keeps, loop_form::rotate, "Move each loop's test to the bottom";
@@ -147,7 +150,7 @@ const SIMPLIFYING: &[&Pass] = &[
 ];
 
 /// What is hoisted from a header is not copied by rotation.
-const PREPARE: &[&Pass] = &[&EXPAND, &LICM, &ROTATE, &SIMPLIFY];
+const PREPARE: &[&Pass] = &[&EXPAND, &COLD, &SELECT, &LICM, &ROTATE, &SIMPLIFY];
 
 /// Each round takes the innermost level of a nest. An array in a slot may then have constant indices.
 const FLATTEN: &[&Pass] = &[
@@ -183,6 +186,7 @@ const FINISH: &[&Pass] = &[
     &ANCHOR,
     &LIVE_RANGES,
     &PEEPHOLE,
+    &DISPATCH,
     &LAYOUT,
 ];
 

@@ -1,0 +1,175 @@
+//! Rewrites single instructions that Cranelift lowers badly. Its rewrite rules do not look into
+//! loads and stores, and know nothing of which bits are set.
+//!
+//! | Written | Becomes | Saves |
+//! |---|---|---|
+//! | An extension of a byte or half-word load | An extending load | A second `movzx` |
+//! | A mask of a load that extends with zeros | The load | An `and` |
+//! | `sextend` of what is not negative | `uextend` | A `movsxd`, often |
+//! | `isub x, k`, on x86-64, where `x` stays live | `iadd x, -k` | A copy, since this is one `lea` |
+//! | A store of a float's bits | A store of the float | A move between register files |
+//! | Stores of constants side by side | One store | The others |
+//!
+//! The pass is one sweep, and a second that counts uses if some `isub` depends on that.
+
+mod stores;
+
+use crate::context::Context;
+use crate::edit;
+use crate::ir::{self, Access, Effects, Widening};
+use crate::ranges::possible_ones;
+use crate::remark::Transform;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Opcode, Value, types};
+
+pub(crate) fn run(cx: &mut Context) {
+    let (has_lea, edits) = (cx.isa().name() == "x64", cx.edits);
+    let mut blocks = cx.graph().rpo();
+    blocks.retain(|&block| !cx.skips(block) && !cx.is_cold(block));
+    let mut subtractions = Vec::new();
+    for &block in &blocks {
+        let mut stores = stores::Run::default();
+        let mut next = cx.func().layout.first_inst(block);
+        while let Some(inst) = next {
+            next = cx.func().layout.next_inst(inst);
+            match cx.func().dfg.insts[inst] {
+                InstructionData::Unary {
+                    opcode: opcode @ (Opcode::Uextend | Opcode::Sextend),
+                    arg,
+                } => extend(cx, inst, opcode, arg),
+                InstructionData::Binary {
+                    opcode: opcode @ (Opcode::Band | Opcode::Isub),
+                    args: [operand, constant],
+                } => match (opcode, ir::constant(cx.func(), constant)) {
+                    (Opcode::Band, Some(mask)) => unmask(cx, inst, operand, mask),
+                    (_, Some(amount @ 1..=0x7fff_ffff)) if has_lea => {
+                        subtractions.push((inst, operand, amount))
+                    }
+                    _ => {}
+                },
+                _ if Effects::is_pure(cx.func(), inst) => {}
+                _ => stores.pass(cx, inst),
+            }
+        }
+    }
+    add_negated(cx, subtractions);
+    if cx.edits != edits {
+        cx.forget_numbers();
+    }
+}
+
+fn defining_load(cx: &Context, value: Value) -> Option<Access> {
+    cx.access(ir::defining_inst(cx.func(), value)?)
+}
+
+fn unmask(cx: &mut Context, inst: Inst, operand: Value, mask: i64) {
+    let keeps_all = defining_load(cx, operand).is_some_and(|load| {
+        load.widening == Widening::Unsigned && mask.trailing_ones() >= load.ty.bits()
+    });
+    if keeps_all && cx.attempt(Transform::Peephole, None, Some(inst)) {
+        cx.replace_inst(inst, &[operand]);
+    }
+}
+
+fn extend(cx: &mut Context, inst: Inst, opcode: Opcode, arg: Value) {
+    let func = cx.func();
+    let (from, ty) = (
+        func.dfg.value_type(arg),
+        func.dfg.value_type(func.dfg.first_result(inst)),
+    );
+    let wide = cx.isa().pointer_type();
+    if !ir::is_word(ty) || ty.bits() > wide.bits() {
+        return;
+    }
+    let widening = match opcode {
+        Opcode::Uextend => Widening::Unsigned,
+        _ => Widening::Signed,
+    };
+    // Another extension of the same load may have widened it already.
+    let source = match ir::defining_inst(func, arg).map(|it| func.dfg.insts[it]) {
+        Some(InstructionData::Unary {
+            opcode: Opcode::Ireduce,
+            arg,
+        }) => defining_load(cx, arg).filter(|load| {
+            load.widening == widening && load.ty == from && func.dfg.value_type(load.value) == wide
+        }),
+        _ => defining_load(cx, arg).filter(|load| {
+            // Only a plain `load` can be pure.
+            let is_plain = load.ty == from && !Effects::is_movable(func, load.inst);
+            is_plain && from.bits() <= 16 && !cx.is_poll(load.inst)
+        }),
+    };
+    if let Some(load) = source {
+        if cx.attempt(Transform::Peephole, None, Some(inst)) {
+            let loaded = match cx.func().dfg.value_type(load.value) == wide {
+                true => load.value,
+                false => widen(cx, &load, widening),
+            };
+            let value = cx.insert(inst, |at| match ty == wide {
+                true => loaded,
+                false => at.ins().ireduce(ty, loaded),
+            });
+            cx.replace_inst(inst, &[value]);
+        }
+    } else if opcode == Opcode::Sextend
+        && possible_ones(cx, arg) >> (from.bits() - 1) == 0
+        && cx.attempt(Transform::Peephole, None, Some(inst))
+    {
+        let opcode = Opcode::Uextend;
+        cx.rewrite_inst(inst, InstructionData::Unary { opcode, arg });
+    }
+}
+
+/// Has the byte or half-word `load` fill a whole register, and returns that.
+fn widen(cx: &mut Context, load: &Access, widening: Widening) -> Value {
+    let (
+        wide,
+        Access {
+            flags,
+            pointer,
+            offset,
+            ..
+        },
+    ) = (cx.isa().pointer_type(), *load);
+    let [loaded, narrow] = cx.insert(load.inst, |at| {
+        let loaded = match (load.ty == types::I8, widening == Widening::Signed) {
+            (true, false) => at.ins().uload8(wide, flags, pointer, offset),
+            (true, true) => at.ins().sload8(wide, flags, pointer, offset),
+            (false, false) => at.ins().uload16(wide, flags, pointer, offset),
+            (false, true) => at.ins().sload16(wide, flags, pointer, offset),
+        };
+        [loaded, at.ins().ireduce(load.ty, loaded)]
+    });
+    let heir = ir::defining_inst(cx.func(), loaded).expect("it was just made");
+    cx.inherit(load.inst, heir);
+    cx.replace_inst(load.inst, &[narrow]);
+    loaded
+}
+
+/// A computed operand is likely to die at its `isub`. So does a load with no other use, which
+/// Cranelift would fold into an `add` after putting the constant in a register.
+fn add_negated(cx: &mut Context, mut subtractions: Vec<(Inst, Value, i64)>) {
+    let func = cx.func();
+    let is_loaded = |value| defining_load(cx, value).is_some();
+    let mut uses = SecondaryMap::<Value, u8>::new();
+    if subtractions.iter().any(|it| is_loaded(it.1)) {
+        for inst in (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block)) {
+            ir::for_each_operand(func, inst, |it| uses[it] = uses[it].saturating_add(1));
+        }
+    }
+    subtractions.retain(|&(_, operand, _)| {
+        ir::defining_inst(func, operand).is_none()
+            || is_loaded(operand) && uses[func.dfg.resolve_aliases(operand)] > 1
+    });
+    for (inst, operand, amount) in subtractions {
+        if cx.attempt(Transform::Peephole, None, Some(inst)) {
+            let ty = cx.func().dfg.value_type(operand);
+            let args = [
+                operand,
+                cx.insert(inst, |at| edit::integer(at, ty, -amount)),
+            ];
+            let opcode = Opcode::Iadd;
+            cx.rewrite_inst(inst, InstructionData::Binary { opcode, args });
+        }
+    }
+}
