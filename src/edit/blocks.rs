@@ -8,7 +8,7 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, Function, Inst, InstBuilder, InstructionData, Opcode, TrapCode,
-    Type, Value, ValueListPool,
+    Type, Value, ValueDef, ValueListPool,
 };
 use smallvec::SmallVec;
 
@@ -196,6 +196,26 @@ impl Context<'_> {
         self.refresh_edges(block);
         self.refresh_edges(succ);
         self.func.layout.remove_block(succ);
+    }
+
+    /// Sends the edges into `block` to where it jumps. That jump must be all that it holds, and the
+    /// only use of its parameters.
+    pub(crate) fn bypass(&mut self, block: Block) {
+        let onward = Edge::new(block, 0);
+        let (target, args) = (onward.target(self.func), onward.args(self.func));
+        for edge in self.graph().all_preds(block).to_vec().into_iter().rev() {
+            let (mut args, passed) = (args.clone(), edge.args(self.func));
+            for arg in &mut args {
+                let definition = arg.as_value().map(|it| self.func.dfg.value_def(it));
+                if let Some(ValueDef::Param(owner, position)) = definition
+                    && owner == block
+                {
+                    *arg = passed[position];
+                }
+            }
+            self.set_args(edge, &args);
+            self.redirect(edge, target);
+        }
     }
 
     /// Replaces `first` and all that follows it in its block with a trap.

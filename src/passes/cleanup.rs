@@ -8,7 +8,7 @@ use crate::cfg::Edge;
 use crate::context::Context;
 use crate::ir;
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value};
 
 /// The most branch arguments that bypassing a join may write.
 const MAX_COPIED_ARGS: usize = 512;
@@ -140,18 +140,5 @@ fn bypass_if_empty(cx: &mut Context, block: Block, is_latch: bool) {
     {
         return;
     }
-    for edge in preds.to_vec().into_iter().rev() {
-        let (dfg, passed) = (&cx.func().dfg, edge.args(cx.func()));
-        let mut args = args.clone();
-        for arg in &mut args {
-            if let Some(ValueDef::Param(owner, position)) =
-                arg.as_value().map(|it| dfg.value_def(it))
-                && owner == block
-            {
-                *arg = passed[position];
-            }
-        }
-        cx.set_args(edge, &args);
-        cx.redirect(edge, target);
-    }
+    cx.bypass(block);
 }

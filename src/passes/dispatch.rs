@@ -13,7 +13,7 @@
 //! Cranelift gives every entry of every copy a block for its moves, so the cost is the product of
 //! arms and entries. Only small tables are worth that.
 
-use crate::cfg::{Edge, Structure};
+use crate::cfg::{Edge, Loop, Structure};
 use crate::context::Context;
 use crate::ir;
 use crate::remark::{Reason, Transform};
@@ -32,21 +32,32 @@ pub(crate) fn run(cx: &mut Context) {
     }
     let structure = cx.structure();
     let mut copies = Vec::new();
-    for header in structure.loops().map(|lp| structure.header(lp)) {
-        let Some(arms) = arms(cx, &structure, header) else {
+    for lp in structure.loops() {
+        let header = structure.header(lp);
+        if !is_dispatch(cx, header) {
             continue;
+        }
+        let latches = arms(cx, &structure, lp, header);
+        let is_empty = |block| ir::first_inst(cx.func(), block) == ir::terminator(cx.func(), block);
+        let shared = match latches[..] {
+            [latch] if is_empty(latch.from) => Some(latch.from),
+            _ => None,
         };
-        let branch = ir::terminator(cx.func(), header);
-        if arms.len() * cx.graph().succs(header).len() > MAX_ENTRIES
-            || !cx.can_copy(&[header], arms.len())
-        {
+        let arms = shared.map_or(latches, |latch| arms(cx, &structure, lp, latch));
+        if arms.len() < MIN_ARMS {
+            continue;
+        }
+        let branch = Some(ir::terminator(cx.func(), header));
+        let entries = arms.len() * cx.graph().succs(header).len();
+        if entries > MAX_ENTRIES || !cx.can_copy(&[header], arms.len()) {
             cx.decline(
                 Transform::CopyDispatch,
                 Some(header),
-                Some(branch),
+                branch,
                 Reason::Budget,
             );
-        } else if cx.attempt(Transform::CopyDispatch, Some(header), Some(branch)) {
+        } else if cx.attempt(Transform::CopyDispatch, Some(header), branch) {
+            shared.into_iter().for_each(|latch| cx.bypass(latch));
             for arm in arms {
                 let copy = cx.copy_blocks(&[header]);
                 cx.redirect(arm, copy.block(header));
@@ -57,22 +68,22 @@ pub(crate) fn run(cx: &mut Context) {
     cx.reconcile_everywhere(&copies);
 }
 
-/// The jumps back to `header`, if it does little but load a selector and branch on it.
-fn arms(cx: &Context, structure: &Structure, header: Block) -> Option<Vec<Edge>> {
-    let (func, lp) = (cx.func(), structure.loop_headed_by(header)?);
+/// Whether `header` does little but load a selector and branch on it.
+fn is_dispatch(cx: &Context, header: Block) -> bool {
+    let func = cx.func();
     let insts = || func.layout.block_insts(header);
-    if ir::opcode(func, ir::terminator(func, header)) != Opcode::BrTable
-        || cx.skips(header)
-        || cx.graph().succs(header).contains(&header)
-        || insts().nth(MAX_SIZE).is_some()
-        || insts().any(|inst| ir::opcode(func, inst).is_call())
-        || !insts().any(|inst| cx.access(inst).is_some())
-    {
-        return None;
-    }
-    let is_arm = |it: &Edge| {
-        structure.contains(lp, it.from) && cx.ends_in_jump(it.from) && !cx.is_cold(it.from)
+    ir::opcode(func, ir::terminator(func, header)) == Opcode::BrTable
+        && !cx.skips(header)
+        && !cx.graph().succs(header).contains(&header)
+        && insts().nth(MAX_SIZE).is_none()
+        && !insts().any(|inst| ir::opcode(func, inst).is_call())
+        && insts().any(|inst| cx.access(inst).is_some())
+}
+
+/// The hot jumps to `block` from within `lp`.
+fn arms(cx: &Context, structure: &Structure, lp: Loop, block: Block) -> Vec<Edge> {
+    let is_arm = |&Edge { from, .. }: &Edge| {
+        structure.contains(lp, from) && cx.ends_in_jump(from) && !cx.is_cold(from)
     };
-    Some(cx.graph().preds(header).filter(is_arm).collect())
-        .filter(|arms: &Vec<_>| arms.len() >= MIN_ARMS)
+    cx.graph().preds(block).filter(is_arm).collect()
 }
