@@ -53,6 +53,10 @@ impl Invariance {
         }
     }
 
+    pub(crate) fn assume_value(&mut self, value: Value) {
+        self.varying.remove(value);
+    }
+
     #[inline]
     pub(crate) fn contains(&self, func: &Function, value: Value) -> bool {
         let value = func.dfg.resolve_aliases(value);

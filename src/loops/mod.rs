@@ -25,4 +25,4 @@ pub(crate) use invariance::Invariance;
 pub(crate) use memory::LoopMemory;
 pub(crate) use must_execute::MustExecute;
 pub(crate) use nest::{Loop, Nest};
-pub(crate) use strips::{Reentry, Staleness};
+pub(crate) use strips::Staleness;

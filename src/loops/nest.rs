@@ -19,7 +19,7 @@ use crate::lineage::Role;
 use crate::remark::{Reason, Refusal, Transform};
 use core::cell::OnceCell;
 use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{Block, Inst};
+use cranelift_codegen::ir::{Block, Inst, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::collections::VecDeque;
@@ -269,6 +269,11 @@ impl Loop<'_> {
     /// Whether it has a barrier, and the function no slot or parameter that one might not reach.
     pub(crate) fn is_clobbered_throughout(&self, cx: &mut Context) -> bool {
         !cx.aliases().tracks_objects() && self.barrier(cx).is_some()
+    }
+
+    /// The uses of the values of an innermost loop that lie outside it.
+    pub(crate) fn uses_beyond(&mut self, cx: &Context) -> Vec<(Inst, Value)> {
+        cx.uses_beyond(&self.body, &self.nest.scope_of(cx, &self.body))
     }
 
     /// Whether a value that enters or leaves it might live across a call.

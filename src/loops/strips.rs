@@ -354,14 +354,6 @@ impl Staleness {
 }
 
 impl Reentry {
-    /// Has a copy of the closed loop `body` run the first `length` iterations. What is then put
-    /// ahead of the loop runs only if there are more.
-    pub(crate) fn after_probation(cx: &mut Context, lp: &mut Loop, body: &mut Body, length: u32) {
-        let (copy, preheader, block) = cx.copy_ahead(body);
-        lp.add_fallback(cx, body, &copy);
-        Self { block, length }.close(cx, preheader);
-    }
-
     /// Ends the strips of the loop that `preheader` enters, if it is still one.
     pub(crate) fn close(self, cx: &mut Context, preheader: Block) {
         let Some(body) = cx.body_after(preheader) else {

@@ -117,6 +117,38 @@ impl ScalarEvolution {
         assumptions.indices().map(|index| all[index]).collect()
     }
 
+    /// An invariant that the unsigned `number` never exceeds, because it is masked or clamped with it.
+    pub(crate) fn ceiling(&self, cx: &mut Context, number: Linear, ty: Type) -> Option<Linear> {
+        let atom = cx
+            .tables
+            .aliases
+            .numbering
+            .atom(number.base)
+            .filter(|_| number.offset == 0)?;
+        let Atom::Operation {
+            shape,
+            from,
+            operands,
+            ..
+        } = atom.clone()
+        else {
+            return None;
+        };
+        match shape.opcode() {
+            Opcode::Band | Opcode::Umin if !self.is_invariant(cx, number.base) => operands
+                .into_iter()
+                .find(|it| self.is_invariant(cx, it.base)),
+            Opcode::Uextend => {
+                let narrow = self.ceiling(cx, operands[0], from)?;
+                cx.tables
+                    .aliases
+                    .numbering
+                    .conversion(Opcode::Uextend, narrow, from, ty)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether it takes a count of the iterations to bound `recurrence`, or to test its assumptions.
     pub(crate) fn needs_count(&self, recurrence: &Recurrence) -> bool {
         recurrence.moves()

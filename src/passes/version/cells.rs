@@ -39,6 +39,9 @@ pub(super) struct Cells {
     /// Whether one of those loads memory that may go stale.
     pub reuses_shared: bool,
     pub counters: Vec<Counter>,
+    /// The positions of the header's parameters that are passed a reused value, as a bound is that
+    /// rotation has had the latch load. They are tested to have held it from the start.
+    pub settled: Vec<usize>,
     /// Extents that must not overlap.
     pub apart: Vec<[Extent; 2]>,
     /// The group of each access. Only stores of its own group overlap an access of a group but zero.
@@ -118,7 +121,36 @@ impl Search<'_, '_> {
     /// The result, unless an assumption had to be struck off.
     fn attempt(&mut self, cx: &mut Context) -> Option<(Cells, Rc<ScalarEvolution>)> {
         let (mut cells, struck) = (Cells::default(), self.struck());
-        let (sites, invariance) = self.assume(cx, &mut cells);
+        let (mut sites, mut invariance) = self.assume(cx, &mut cells);
+        let (params, plain) = (
+            cx.func().dfg.num_block_params(self.body.header),
+            self.lp.invariance(cx),
+        );
+        let settles = |&position: &usize| {
+            let next = cx
+                .arg(self.body.back_edge, position)
+                .filter(|&it| ir::is_word(cx.func().dfg.value_type(it)));
+            next.is_some_and(|it| {
+                invariance.contains(cx.func(), it) && !plain.contains(cx.func(), it)
+            })
+        };
+        let settled: Vec<_> = (0..params).filter(settles).collect();
+        if !settled.is_empty() {
+            cells = Cells {
+                settled,
+                ..Cells::default()
+            };
+            (sites, invariance) = self.assume(cx, &mut cells);
+            // What takes a register now may have crowded out a load that the parameters rest on.
+            let is_kept = |&at: &usize| {
+                cx.arg(self.body.back_edge, at)
+                    .is_some_and(|it| invariance.contains(cx.func(), it))
+            };
+            if !cells.settled.iter().all(is_kept) {
+                cells = Cells::default();
+                (sites, invariance) = self.assume(cx, &mut cells);
+            }
+        }
         self.strike_stored(cx, &sites, &invariance);
         if self.struck() > struck {
             return None;
@@ -145,6 +177,9 @@ impl Search<'_, '_> {
         let mut invariance = self.lp.invariance(cx).as_ref().clone();
         let (mut renamed, mut firsts, mut sites) = (Vec::new(), FxHashMap::default(), Vec::new());
         let mut pressure = None;
+        for &position in &cells.settled {
+            invariance.assume_value(cx.func().dfg.block_params(self.body.header)[position]);
+        }
         for &(inst, has_run) in self.insts {
             if invariance.propagate(cx.func(), inst) {
                 continue;

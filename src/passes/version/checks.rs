@@ -109,7 +109,23 @@ impl Search<'_> {
     }
 
     fn of_comparison(&self, cx: &mut Context, comparison: Comparison) -> Option<Bound> {
-        let Claim { cc, lhs, rhs, ty } = Claim::of(cx, comparison)?;
+        let mut claim = Claim::of(cx, comparison)?;
+        if matches!(
+            claim.cc,
+            IntCC::UnsignedGreaterThan | IntCC::UnsignedGreaterThanOrEqual
+        ) {
+            claim = claim.swapped();
+        }
+        if matches!(
+            claim.cc,
+            IntCC::UnsignedLessThan | IntCC::UnsignedLessThanOrEqual
+        ) {
+            claim.lhs = self
+                .evolution
+                .ceiling(cx, claim.lhs, claim.ty)
+                .unwrap_or(claim.lhs);
+        }
+        let Claim { cc, lhs, rhs, ty } = claim;
         let mut side = |number: Linear| {
             let recurrence = self.evolution.of_number(cx, number, ty)?;
             let is_bounded = self.is_counted || !self.evolution.needs_count(&recurrence);

@@ -14,9 +14,6 @@
 //! those very values. Where one is loaded only in an arm, the "first" iteration is the first to take
 //! that arm. A loop that only has checks to lose needs no such iteration.
 //!
-//! Where the data may end the loop at any time, a count says little. A copy of the loop then runs a
-//! few iterations on *probation*, and only a run that outlasts them meets the test.
-//!
 //! The argument is an induction over time. Suppose that the cells keep their values, and that no
 //! index wraps. Then every store of every iteration, the first included, stays in the range that the
 //! test computed, and so misses the cells. The test also checks that no index wraps.
@@ -33,7 +30,7 @@ mod test;
 
 use crate::context::Context;
 use crate::lineage::Role;
-use crate::loops::{Guard, Loop, Reentry};
+use crate::loops::{Guard, Loop};
 use crate::remark::Transform;
 
 pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
@@ -49,9 +46,6 @@ pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     let Some(mut body) = lp.begin_copy(cx, Transform::VersionLoop, None, &plan.gain) else {
         return;
     };
-    if plan.has_probation {
-        Reentry::after_probation(cx, lp, &mut body, plan::PROBATION);
-    }
     let strips = plan.staleness.open(cx, &mut body);
     let first = plan.via.map(|via| lp.peel_through(cx, &mut body, via));
     let (slow, fallback) = cx.copy_loop(&body);
@@ -64,6 +58,12 @@ pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
         for &(inst, twin) in &plan.cells.reused {
             cx.reuse(&body, inst, first.inst(twin));
         }
+        let params = cx.func().dfg.block_params(body.header);
+        let settled: Vec<_> = plan.cells.settled.iter().map(|&at| params[at]).collect();
+        let uses = cx.find_uses(body.blocks.iter().copied(), |_, it, _| {
+            settled.contains(&it)
+        });
+        cx.rewrite_uses(&uses, |_, param, _| first.value(param));
         cx.hoist_pure(&body, &body.blocks);
     }
 

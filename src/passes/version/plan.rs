@@ -2,7 +2,6 @@
 
 use super::cells::{self, Cells};
 use super::checks::{self, Check, guarded_exit};
-use crate::cfg::Edge;
 use crate::context::Context;
 use crate::cost::{self, Gain, MISPREDICTION};
 use crate::ir::{self, Effect, Test};
@@ -21,11 +20,10 @@ const MAX_ARMS: usize = 3;
 /// An arm that runs no more often than this is not waited for.
 const RARE: f32 = 0.25;
 
-/// The iterations that a loop with an uncounted exit must outlast before it is tested.
-pub(super) const PROBATION: u32 = 4;
+/// The iterations within which the test must pay, if the data may end the loop.
+const EARLY_END: u64 = 2;
 
 pub(super) struct Plan {
-    pub has_probation: bool,
     /// The block that the iteration ahead of the test must pass, if one runs there.
     pub via: Option<Block>,
     pub gain: Gain,
@@ -122,21 +120,23 @@ fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refu
     let extents = cells.apart.iter().flatten();
     let assumptions = extents.fold(assumptions, |all, it| all.union(it.address.assumptions));
     let copies = 1 + usize::from(peels) + usize::from(peels && !body.is_on_spine(via));
-    let mut gain = Gain {
+    let gain = Gain {
         // What is reused is also what addresses and other passes wait for.
         per_iteration: saving + cells.reused.len() as f32 / 2.0,
         entry_cost: REQUIREMENT_COST * (tests + exits.len() + assumptions.len()) as f32,
         growth: copies * lp.size(cx),
     };
-    let is_uncounted = |edge: &Edge| {
-        !cx.is_cold(edge.target(cx.func())) && !exits.iter().any(|exit| exit.edge == *edge)
-    };
-    let has_probation = body.exits.iter().any(is_uncounted) && !gain.pays(Some(2));
-    // Even a run that never meets the test saves and restores the registers that overlap tests take.
-    if has_probation && !cells.apart.is_empty() && !lp.is_nested(cx) {
+    let may_end_early = body.exits.iter().any(|&edge| {
+        !cx.is_cold(edge.target(cx.func()))
+            && !is_reused(ir::terminator(cx.func(), edge.from))
+            && (!body.is_on_spine(edge.from) || evolution.counted_exit(cx, edge.from).is_none())
+    });
+    // Where the data may end the loop at any time, its count says little. Even a run that never
+    // meets the test saves and restores the registers that overlap tests take.
+    let costs_registers = !cells.apart.is_empty() && !lp.is_nested(cx);
+    if may_end_early && (costs_registers || !gain.pays(Some(EARLY_END))) {
         return Err(Some(Reason::Unprofitable.into()));
     }
-    gain.growth += usize::from(has_probation) * lp.size(cx);
     let staleness = match cells.reuses_shared {
         true => lp.staleness(cx).map_err(|reason| Some(reason.into()))?,
         false => Staleness::Bounded,
@@ -155,7 +155,6 @@ fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refu
         return Err(Some(Reason::Unprofitable.into()));
     }
     Ok(Plan {
-        has_probation,
         via: peels.then_some(via),
         gain,
         cells,

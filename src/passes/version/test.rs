@@ -22,6 +22,14 @@ pub(super) fn start_from(guard: &mut Guard, body: &Body, plan: &Plan, first: &Bl
     for value in starts.copied().collect::<Vec<_>>() {
         guard.rename(value, first.value(value));
     }
+    for &position in &plan.cells.settled {
+        let param = guard.cx.func().dfg.block_params(body.header)[position];
+        let next = guard
+            .cx
+            .arg(body.back_edge, position)
+            .expect("it is invariant");
+        guard.require(IntCC::Equal, first.value(param), next);
+    }
 }
 
 pub(super) fn build(guard: &mut Guard, body: &Body, plan: &Plan) {
