@@ -1,6 +1,6 @@
 //! Builds the run-time tests that stand ahead of a specialised piece of code.
 //!
-//! Each requirement is a branch to a fallback block, unless range analysis shows that it holds.
+//! Each requirement is a branch to a fallback block.
 //! Nothing here loads or traps. Ranges are computed in 64 bits: the iteration count is required to
 //! be below 2^31 and steps are small, so that no distance overflows.
 
@@ -9,7 +9,7 @@ use super::{Body, Loop};
 use crate::cfg::Edge;
 use crate::context::Context;
 use crate::edit::{self, Expander};
-use crate::ir::Linear;
+use crate::ir::{self, Linear};
 use crate::lineage::Role;
 use crate::ranges::{Claim, Ranges};
 use cranelift_codegen::cursor::FuncCursor;
@@ -126,21 +126,29 @@ impl<'a, 'cx> Guard<'a, 'cx> {
 
     /// Goes on only if `lhs cc rhs`.
     pub(crate) fn require(&mut self, cc: IntCC, lhs: Value, rhs: Value) {
-        let ty = self.cx.func().dfg.value_type(lhs);
         let [a, b] = [lhs, rhs].map(|side| self.cx.number(side));
         if self.required.contains(&(cc, a, b)) {
             return;
         }
         self.required.push((cc, a, b));
+        let constants = a.as_constant().zip(b.as_constant());
+        if !constants.is_some_and(|(a, b)| ir::compare(cc, a, b)) {
+            let fails = self.emit(|at| at.ins().icmp(cc.complement(), lhs, rhs));
+            self.require_flag(fails, false);
+        }
+    }
+
+    /// Like [`Self::require`], for what the code ahead of the tests has probably made sure of.
+    fn confirm(&mut self, cc: IntCC, lhs: Value, rhs: Value) {
+        let ty = self.cx.func().dfg.value_type(lhs);
         let claim = Claim {
             cc,
-            lhs: a,
-            rhs: b,
+            lhs: self.cx.number(lhs),
+            rhs: self.cx.number(rhs),
             ty,
         };
         if !Ranges::default().proves(self.cx, self.block, claim) {
-            let fails = self.emit(|at| at.ins().icmp(cc.complement(), lhs, rhs));
-            self.require_flag(fails, false);
+            self.require(cc, lhs, rhs);
         }
     }
 
@@ -165,7 +173,7 @@ impl<'a, 'cx> Guard<'a, 'cx> {
         };
         if exit.cc != IntCC::NotEqual {
             // A counter that is past its bound would look far from it.
-            self.require(at_most(exit.is_signed()), from, to);
+            self.confirm(at_most(exit.is_signed()), from, to);
         }
         let distance = self.emit(|at| {
             let distance = at.ins().isub(to, from);

@@ -18,7 +18,7 @@ use crate::ir;
 use crate::lineage::Role;
 use crate::remark::{Reason, Refusal, Transform};
 use core::cell::OnceCell;
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, Inst, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -37,8 +37,7 @@ pub(crate) struct Nest {
     /// For the header of each innermost loop, the blocks beyond it that use its values.
     uses_beyond: Option<FxHashMap<Block, Vec<Block>>>,
     has_hot_call: OnceCell<bool>,
-    /// The most iterations, counted through the nest, of those visited loops that have a bound.
-    pub(super) iterations: FxHashMap<Block, u64>,
+    visited: EntitySet<Block>,
 }
 
 /// One loop of the input, and the copies that have been made of it.
@@ -87,8 +86,19 @@ impl Nest {
             family: Family::default(),
             uses_beyond: None,
             has_hot_call: OnceCell::new(),
-            iterations: FxHashMap::default(),
+            visited: EntitySet::new(),
         }
+    }
+
+    /// Leaves out the loops that contain others.
+    pub(crate) fn innermost(cx: &mut Context) -> Self {
+        let mut nest = Self::new(cx);
+        nest.pending = Vec::from_iter(nest.pending.filter(|it| it.height == 0)).into_iter();
+        nest
+    }
+
+    pub(super) fn has_visited(&self, header: Block) -> bool {
+        self.visited.contains(header)
     }
 
     /// The next loop to visit.
@@ -110,6 +120,7 @@ impl Nest {
                     .original
                     .extend(body.blocks.iter().copied().chain(landings));
             }
+            self.visited.insert(body.header);
             return Some(Loop {
                 nest: self,
                 body: Rc::new(body),
@@ -182,6 +193,20 @@ impl Loop<'_> {
             (self.body, self.cache, self.edits) = (Rc::new(body), Cache::default(), cx.edits);
         }
         true
+    }
+
+    /// Ends the visit.
+    pub(crate) fn finish(mut self, cx: &mut Context) {
+        let structure = self.structure();
+        if self.refresh(cx) {
+            self.fuse_strips(cx);
+        } else if let Some(own) = structure.loop_headed_by(self.header())
+            && let Some(parent) = structure.parent(own)
+        {
+            // Its blocks are now the parent's own.
+            let marks = &mut cx.tables.block_marks[structure.header(parent)];
+            marks.changed_at = cx.log.transforms as u32;
+        }
     }
 
     fn entry(&self, header: Block) -> LoopEntry {

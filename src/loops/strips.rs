@@ -22,7 +22,7 @@
 //! ```
 
 use super::evolution::{CountedExit, ScalarEvolution};
-use super::{Body, Guard, Invariance, Loop};
+use super::{Body, Guard, Invariance, Loop, LoopEntry};
 use crate::alias::Location;
 use crate::cfg::Edge;
 use crate::context::Context;
@@ -35,6 +35,7 @@ use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
+use smallvec::SmallVec;
 use std::rc::Rc;
 
 /// The slots that the counter of a strip takes in each iteration, with its register.
@@ -130,56 +131,38 @@ impl Loop<'_> {
 
     /// The most iterations that start each time that the loop is entered.
     pub(crate) fn max_iterations(&self, cx: &mut Context) -> Option<u64> {
-        let evolution = self.evolution(cx);
-        let bounds = self.counted_exits(cx).iter().filter_map(|exit| {
-            // The mark counts only where it is on a counted exit, as it is not in a peeled copy.
-            match cx.strip_length(exit.block()) {
-                0 => Some(evolution.iteration_bounds(cx, exit)?.1),
-                length => Some(length.into()),
-            }
-        });
-        bounds.min()
+        let (evolution, exits) = (self.evolution(cx), self.counted_exits(cx));
+        max_iterations(cx, &evolution, exits)
     }
 
     /// One for an iteration itself, and one for each that it may run of inner loops.
-    fn iteration_weight(&self, cx: &Context) -> Option<u64> {
+    fn iteration_weight(&self, cx: &mut Context) -> Option<u64> {
         let body = self.body();
-        let mut inner = body
+        let inner = body
             .blocks
             .iter()
             .filter(|&&it| body.starts_inner_cycle(cx, it));
-        inner.try_fold(1u64, |sum, header| {
-            let is_simplified = cx.graph().preds(*header).count() == 2;
-            sum.checked_add(*self.nest.iterations.get(header).filter(|_| is_simplified)?)
+        let headers: SmallVec<[Block; 4]> = inner.copied().collect();
+        // Only a loop that has been visited is known to be a natural one.
+        let is_known =
+            |header| self.nest.has_visited(header) && cx.graph().preds(header).count() == 2;
+        if !headers.iter().all(|&header| is_known(header)) {
+            return None;
+        }
+        headers.into_iter().try_fold(1u64, |sum, header| {
+            let inner = cx.body(LoopEntry { header, height: 0 })?;
+            if !inner.is_acyclic(cx) {
+                return None;
+            }
+            let invariance = Rc::new(Invariance::of(cx.func(), &inner));
+            let evolution = ScalarEvolution::new(Rc::new(inner), invariance);
+            let exits = evolution.counted_exits(cx);
+            sum.checked_add(max_iterations(cx, &evolution, &exits)?)
         })
     }
 
-    /// Ends a visit: fuses the tests of strips, and tells the loops around this one its bound.
-    pub(crate) fn finish(mut self, cx: &mut Context) {
-        let structure = self.structure();
-        let parent = (structure.loop_headed_by(self.header())).and_then(|lp| structure.parent(lp));
-        if !self.refresh(cx) {
-            // Its blocks are now the parent's own.
-            if let Some(parent) = parent {
-                cx.tables.block_marks[structure.header(parent)].changed_at =
-                    cx.log.transforms as u32;
-            }
-            return;
-        }
-        if parent.is_some()
-            && let Some(weight) = self.iteration_weight(cx)
-            && let Some(own) = self.max_iterations(cx)
-        {
-            let header = self.header();
-            self.nest
-                .iterations
-                .insert(header, own.saturating_mul(weight));
-        }
-        self.fuse_strips(cx);
-    }
-
     /// The two tests must come last, in either order, with nothing but pure instructions in between.
-    fn fuse_strips(&self, cx: &mut Context) -> Option<()> {
+    pub(super) fn fuse_strips(&self, cx: &mut Context) -> Option<()> {
         let (body, func) = (self.body(), cx.func());
         let (first, latch) = (cx.graph().sole_pred(body.latch())?.from, body.latch());
         let (strip, own) = match (cx.ends_strip(first), cx.ends_strip(latch)) {
@@ -237,6 +220,21 @@ impl Loop<'_> {
             nearer_bound(at, exit, furthest, bound)
         })
     }
+}
+
+fn max_iterations(
+    cx: &mut Context,
+    evolution: &ScalarEvolution,
+    exits: &[CountedExit],
+) -> Option<u64> {
+    // The mark counts only where it is on a counted exit, as it is not in a peeled copy.
+    let bounds = exits
+        .iter()
+        .filter_map(|exit| match cx.strip_length(exit.block()) {
+            0 => Some(evolution.iteration_bounds(cx, exit)?.1),
+            length => Some(length.into()),
+        });
+    bounds.min()
 }
 
 /// For a test of equality, which a counter must not step over.

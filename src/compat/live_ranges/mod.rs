@@ -43,10 +43,7 @@ pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
         split::invariants,
         pin::invariants,
     ];
-    for (i, step) in steps.into_iter().enumerate() {
-        if std::env::var("LR").is_ok_and(|s| s.contains(&i.to_string())) {
-            continue;
-        }
+    for step in steps {
         step(cx, lp);
         lp.refresh(cx);
     }

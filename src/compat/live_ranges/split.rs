@@ -63,7 +63,7 @@ fn copy_floats(cx: &mut Context, jump: Edge) {
 pub(super) fn invariants(cx: &mut Context, lp: &mut Loop) {
     let (body, invariance, func) = (lp.body(), lp.invariance(cx), cx.func());
     // The copies must be earned back, and a loop of one block is dense enough as it is.
-    if cx.tables.block_marks[body.header].min_iterations == 0 && std::env::var("AUX").is_err()
+    if cx.tables.block_marks[body.header].min_iterations == 0
         || body.blocks.len() == 1
         || lp.is_auxiliary(cx)
     {

@@ -111,6 +111,12 @@ impl ScalarEvolution {
 
     /// How many iterations start if the loop leaves by `exit`, where that is a constant.
     pub(crate) fn constant_iterations(&self, cx: &mut Context, exit: &CountedExit) -> Option<u64> {
+        let (counter, bound) = (exit.counter, exit.bound);
+        let [first, bound] = [counter, bound].map(|side| self.on_entry(cx, side.start, side.ty));
+        // This spares nearly all loops the range analysis.
+        if first?.base != bound?.base {
+            return None;
+        }
         let (least, most) = self.iteration_bounds(cx, exit)?;
         (least == most).then_some(most)
     }

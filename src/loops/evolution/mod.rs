@@ -28,7 +28,7 @@ pub(crate) use recurrence::{Assumptions, MAX_STEP, NoWrap, Recurrence};
 use super::{Body, Invariance};
 use crate::context::Context;
 use crate::ir::{self, Access, Atom, Base, Effects, Linear};
-use crate::ranges::{Interval, Point, Ranges};
+use crate::ranges::{self, Bounds, Interval, Point, Ranges};
 use core::cell::RefCell;
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value, ValueDef};
 use rustc_hash::FxHashMap;
@@ -189,6 +189,9 @@ impl ScalarEvolution {
         ty: Type,
         signed: bool,
     ) -> Interval {
+        if let Some(bits) = number.as_constant() {
+            return Bounds::constant(bits, ty).read(signed);
+        }
         self.ranges
             .borrow_mut()
             .range(cx, point, number, ty, signed)
@@ -275,7 +278,15 @@ impl ScalarEvolution {
 
     /// The recurrence of an atom that is known only to be small.
     fn bounded(&self, cx: &mut Context, atom: Base, ty: Type) -> Option<Recurrence> {
-        let range = self.range(cx, self.top(cx), atom.into(), ty, false);
+        // What the operations themselves allow is cheap to find, and tests seldom add to it.
+        let range = match *cx.tables.aliases.numbering.atom(atom)? {
+            Atom::Leaf(leaf) => ranges::intrinsic_bounds(cx, leaf).read(false),
+            Atom::Operation { .. } => {
+                let entry = cx.func().layout.entry_block().expect("there is a body");
+                let start = ir::first_inst(cx.func(), entry);
+                Ranges::for_paths().range(cx, start, atom.into(), ty, false)
+            }
+        };
         let top = i128::from(ir::zero_extend(-1, ty));
         let slack = i64::try_from(range.max).ok().filter(|_| range.max < top)?;
         Recurrence::invariant(Linear::constant(0), ty).with_slack(slack)

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::cost::STORE_TO_LOAD;
 use crate::ir::{self, Access, Effect};
 use crate::loops::{Body, CountedExit, Invariance, Loop, LoopMemory, Recurrence, ScalarEvolution};
-use cranelift_codegen::ir::{Block, Inst};
+use cranelift_codegen::ir::{Block, Inst, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::rc::Rc;
@@ -39,9 +39,9 @@ pub(super) struct Cells {
     /// Whether one of those loads memory that may go stale.
     pub reuses_shared: bool,
     pub counters: Vec<Counter>,
-    /// The positions of the header's parameters that are passed a reused value, as a bound is that
-    /// rotation has had the latch load. They are tested to have held it from the start.
-    pub settled: Vec<usize>,
+    /// Each parameter of the header that is passed a reused value, with that value. A bound is one
+    /// once rotation has the latch load it. The test requires that the two were equal from the start.
+    pub settled: Vec<[Value; 2]>,
     /// Extents that must not overlap.
     pub apart: Vec<[Extent; 2]>,
     /// The group of each access. Only stores of its own group overlap an access of a group but zero.
@@ -120,37 +120,8 @@ impl Search<'_, '_> {
 
     /// The result, unless an assumption had to be struck off.
     fn attempt(&mut self, cx: &mut Context) -> Option<(Cells, Rc<ScalarEvolution>)> {
-        let (mut cells, struck) = (Cells::default(), self.struck());
-        let (mut sites, mut invariance) = self.assume(cx, &mut cells);
-        let (params, plain) = (
-            cx.func().dfg.num_block_params(self.body.header),
-            self.lp.invariance(cx),
-        );
-        let settles = |&position: &usize| {
-            let next = cx
-                .arg(self.body.back_edge, position)
-                .filter(|&it| ir::is_word(cx.func().dfg.value_type(it)));
-            next.is_some_and(|it| {
-                invariance.contains(cx.func(), it) && !plain.contains(cx.func(), it)
-            })
-        };
-        let settled: Vec<_> = (0..params).filter(settles).collect();
-        if !settled.is_empty() {
-            cells = Cells {
-                settled,
-                ..Cells::default()
-            };
-            (sites, invariance) = self.assume(cx, &mut cells);
-            // What takes a register now may have crowded out a load that the parameters rest on.
-            let is_kept = |&at: &usize| {
-                cx.arg(self.body.back_edge, at)
-                    .is_some_and(|it| invariance.contains(cx.func(), it))
-            };
-            if !cells.settled.iter().all(is_kept) {
-                cells = Cells::default();
-                (sites, invariance) = self.assume(cx, &mut cells);
-            }
-        }
+        let struck = self.struck();
+        let (mut cells, sites, invariance) = self.assume_with_params(cx);
         self.strike_stored(cx, &sites, &invariance);
         if self.struck() > struck {
             return None;
@@ -171,14 +142,46 @@ impl Search<'_, '_> {
         (self.struck() == struck).then_some((cells, evolution))
     }
 
-    /// Sweeps the body, assuming what it may. Returns the stores and the loads that need a test, and
-    /// what is invariant in the fast loop.
-    fn assume(&self, cx: &mut Context, cells: &mut Cells) -> (Vec<Site>, Invariance) {
+    /// [`Self::assume`], with as many settled parameters as its own result bears out.
+    fn assume_with_params(&self, cx: &mut Context) -> (Cells, Vec<Site>, Invariance) {
+        let (plain, func) = (self.lp.invariance(cx), cx.func());
+        let params = func.dfg.block_params(self.body.header).iter().enumerate();
+        let pairs =
+            params.filter_map(|(at, &param)| Some([param, cx.arg(self.body.back_edge, at)?]));
+        let mut settled: Vec<_> = pairs
+            .filter(|&[_, next]| {
+                ir::is_word(func.dfg.value_type(next)) && !plain.contains(func, next)
+            })
+            .collect();
+        let hold = |cx: &Context, invariance: &Invariance, &[_, next]: &[Value; 2]| {
+            invariance.contains(cx.func(), next)
+        };
+
+        let without = self.assume(cx, Vec::new());
+        settled.retain(|pair| hold(cx, &without.2, pair));
+        if settled.is_empty() {
+            return without;
+        }
+        // What takes a register now may crowd out a load that the parameters rest on.
+        let with = self.assume(cx, settled);
+        match with.0.settled.iter().all(|pair| hold(cx, &with.2, pair)) {
+            true => with,
+            false => without,
+        }
+    }
+
+    /// Sweeps the body, assuming what it may. Also returns the stores and the loads that need a
+    /// test, and what is invariant in the fast loop.
+    fn assume(&self, cx: &mut Context, settled: Vec<[Value; 2]>) -> (Cells, Vec<Site>, Invariance) {
+        let mut cells = Cells {
+            settled,
+            ..Cells::default()
+        };
         let mut invariance = self.lp.invariance(cx).as_ref().clone();
         let (mut renamed, mut firsts, mut sites) = (Vec::new(), FxHashMap::default(), Vec::new());
         let mut pressure = None;
-        for &position in &cells.settled {
-            invariance.assume_value(cx.func().dfg.block_params(self.body.header)[position]);
+        for &[param, _] in &cells.settled {
+            invariance.assume_value(param);
         }
         for &(inst, has_run) in self.insts {
             if invariance.propagate(cx.func(), inst) {
@@ -231,7 +234,7 @@ impl Search<'_, '_> {
                 cells.reused.push((inst, twin));
             }
         }
-        (sites, invariance)
+        (cells, sites, invariance)
     }
 
     /// Strikes off the loads that a store hits by name.

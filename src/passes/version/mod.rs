@@ -58,11 +58,8 @@ pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
         for &(inst, twin) in &plan.cells.reused {
             cx.reuse(&body, inst, first.inst(twin));
         }
-        let params = cx.func().dfg.block_params(body.header);
-        let settled: Vec<_> = plan.cells.settled.iter().map(|&at| params[at]).collect();
-        let uses = cx.find_uses(body.blocks.iter().copied(), |_, it, _| {
-            settled.contains(&it)
-        });
+        let is_settled = |value| plan.cells.settled.iter().any(|&[param, _]| param == value);
+        let uses = cx.find_uses(body.blocks.iter().copied(), |_, it, _| is_settled(it));
         cx.rewrite_uses(&uses, |_, param, _| first.value(param));
         cx.hoist_pure(&body, &body.blocks);
     }

@@ -22,12 +22,7 @@ pub(super) fn start_from(guard: &mut Guard, body: &Body, plan: &Plan, first: &Bl
     for value in starts.copied().collect::<Vec<_>>() {
         guard.rename(value, first.value(value));
     }
-    for &position in &plan.cells.settled {
-        let param = guard.cx.func().dfg.block_params(body.header)[position];
-        let next = guard
-            .cx
-            .arg(body.back_edge, position)
-            .expect("it is invariant");
+    for &[param, next] in &plan.cells.settled {
         guard.require(IntCC::Equal, first.value(param), next);
     }
 }
