@@ -81,7 +81,7 @@ described! {
 described! {
     /// Why a rewrite was declined.
     Reason {
-        Varies = "varies": "its address or an operand changes from trip to trip",
+        Varies = "varies": "its address or an operand changes from one iteration to the next",
         Clobbered = "clobbered": "a write in the loop may change these bytes",
         Read = "read": "something else in the loop may read these bytes",
         Observed = "observed": "a trap in the loop would see the store missing or early",

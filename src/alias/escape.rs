@@ -13,6 +13,7 @@
 use super::Object;
 use crate::cfg::Graph;
 use crate::ir::Effects;
+use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{Block, Function, Inst, StackSlot};
 use rustc_hash::FxHashMap;
@@ -45,6 +46,8 @@ enum Escape {
 #[derive(Default)]
 pub(super) struct Escapes {
     slots: SecondaryMap<StackSlot, Escape>,
+    /// An instruction through which each slot escapes, for remarks.
+    leaks: SecondaryMap<StackSlot, PackedOption<Inst>>,
     params: SmallVec<[u32; 4]>,
     late_slots: usize,
     published_slots: usize,
@@ -57,8 +60,13 @@ pub(super) struct Escapes {
 }
 
 impl Escapes {
+    pub(super) fn leak(&self, slot: StackSlot) -> Option<Inst> {
+        self.leaks[slot].expand()
+    }
+
     pub(super) fn reset(&mut self) {
         self.slots.clear();
+        self.leaks.clear();
         self.params.clear();
         (self.late_slots, self.published_slots) = (0, 0);
         self.sites.clear();
@@ -74,6 +82,7 @@ impl Escapes {
     pub(super) fn add(&mut self, object: Object, block: Block, inst: Option<Inst>) {
         match object {
             Object::Slot(slot) => {
+                self.leaks[slot] = self.leaks[slot].expand().or(inst).into();
                 if self.slots[slot] == Escape::Never {
                     self.slots[slot] = Escape::Late((self.late_slots % Mask::BITS as usize) as u8);
                     self.late_slots += 1;

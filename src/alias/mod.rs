@@ -237,6 +237,11 @@ impl AliasAnalysis {
         self.provenance.escapes.is_exposed(slot, exposure)
     }
 
+    /// An instruction through which the address of `slot` escapes.
+    pub(crate) fn leak(&self, slot: StackSlot) -> Option<Inst> {
+        self.provenance.escapes.leak(slot)
+    }
+
     /// Whether `object` is a slot that has not escaped when `inst`, which is not pure, runs.
     #[inline]
     pub fn is_private_at(&self, object: Object, inst: Inst) -> bool {

@@ -249,6 +249,7 @@ impl Context<'_> {
             Opcode::Trapnz => at.ins().brif(arg, handler, &[], rest, &[]),
             _ => at.ins().brif(arg, rest, &[], handler, &[]),
         });
+        self.inherit(check, ir::terminator(self.func, head));
         handler
     }
 

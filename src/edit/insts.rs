@@ -294,11 +294,16 @@ impl Context<'_> {
         copy
     }
 
-    /// Gives `heir` the source location and the marks of `inst`.
-    pub(crate) fn inherit(&mut self, inst: Inst, heir: Inst) {
+    /// Gives `heir` the source location of `inst`.
+    pub(crate) fn inherit_location(&mut self, inst: Inst, heir: Inst) {
         if self.func.srclocs[heir] != self.func.srclocs[inst] {
             self.func.srclocs[heir] = self.func.srclocs[inst];
         }
+    }
+
+    /// Gives `heir` the source location and the marks of `inst`.
+    pub(crate) fn inherit(&mut self, inst: Inst, heir: Inst) {
+        self.inherit_location(inst, heir);
         let marks = self.tables.inst_marks[inst];
         self.tables.inst_marks[heir] = InstMarks {
             original: marks.original.expand().unwrap_or(inst).into(),

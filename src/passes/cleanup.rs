@@ -13,9 +13,6 @@ use cranelift_codegen::ir::{Block, InstBuilder, InstructionData, Opcode, Value};
 /// The most branch arguments that bypassing a join may write.
 const MAX_COPIED_ARGS: usize = 512;
 
-/// An empty block stays if it passes on more arguments than this for several edges.
-const MAX_SHARED_ARGS: usize = 8;
-
 /// All of the above.
 pub(crate) fn run(cx: &mut Context) {
     simplify(cx);
@@ -107,7 +104,8 @@ fn branch_to_trap(cx: &mut Context, block: Block, condition: Value) {
             true => at.ins().trapnz(condition, code),
             false => at.ins().trapz(condition, code),
         });
-        cx.inherit(trap, check);
+        cx.inherit(ir::terminator(cx.func(), block), check);
+        cx.inherit_location(trap, check);
         cx.fold_branch(Edge::new(block, traps_if.into()));
     }
 }

@@ -216,8 +216,8 @@ impl<'a, 'n> Planner<'a, 'n> {
             goes_stale: false,
         };
         let verdict = match () {
-            _ if cx.is_poll(inst) => Err(Reason::Poll.into()),
             _ if !is_invariant => Err(Reason::Varies.into()),
+            _ if cx.is_poll(inst) => Err(self.refuse_poll(cx, inst)),
             _ if cx.is_cold(ir::block_of(cx.func(), inst)) => Err(Reason::Cold.into()),
             _ => self.judge(cx, &mut hoist),
         };
@@ -333,6 +333,15 @@ impl<'a, 'n> Planner<'a, 'n> {
             true => Err(Reason::Polling.into()),
             false => Ok(()),
         }
+    }
+
+    /// A load that the loop itself may change would stay even if no other thread were waiting on it.
+    fn refuse_poll(&mut self, cx: &mut Context, poll: Inst) -> Refusal {
+        let writer = cx.access(poll).and_then(|load| {
+            let location = cx.location(&load);
+            self.writer(cx, &load, &location)
+        });
+        writer.map_or(Reason::Poll.into(), |it| Reason::Clobbered.because_of(it))
     }
 
     fn judge_reading_call(&mut self, cx: &mut Context, call: Inst) -> Result<(), Refusal> {

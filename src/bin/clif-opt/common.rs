@@ -49,14 +49,19 @@ pub struct Settings {
 impl Settings {
     /// The optimiser's options.
     pub fn options(&self) -> Result<Options> {
-        let mut skipped = self.skip.iter().map(String::as_str);
         let mut options = Options::default();
-        options.pipeline = skipped.try_fold(self.passes.clone(), Pipeline::without)?;
+        options.pipeline = self.without_skipped(self.passes.clone())?;
         options.verify = self.verify;
         options.bisect_limit = self.bisect_limit;
         options.promises.traps_are_fatal = self.traps_are_fatal;
         options.promises.float_sums_may_reorder = self.reorder_float_sums;
         Ok(options)
+    }
+
+    /// `pipeline` without the passes that `--skip` names.
+    pub fn without_skipped(&self, pipeline: Pipeline) -> Result<Pipeline> {
+        let mut skipped = self.skip.iter().map(String::as_str);
+        Ok(skipped.try_fold(pipeline, Pipeline::without)?)
     }
 
     /// What `--target` and `--set` ask for.

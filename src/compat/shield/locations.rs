@@ -109,6 +109,6 @@ pub(super) fn locate_trapping_branches(cx: &mut Context) {
         }
     }
     for (trap, branch) in branches {
-        cx.inherit(trap, branch);
+        cx.inherit_location(trap, branch);
     }
 }

@@ -37,11 +37,13 @@ mod simplify;
 mod survey;
 mod values;
 
+use crate::budget;
 use crate::cfg::{Cycles, Structure};
 use crate::context::Context;
 use crate::cost::{self, Frequencies};
+use crate::edit;
+use crate::ir;
 use crate::remark::{Reason, Transform};
-use crate::{budget, edit, ir};
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Endianness, InstructionData};
 use pieces::Pieces;
@@ -243,7 +245,10 @@ impl Planner<'_> {
             let own = self.pieces.of_slot(slot);
             let pieces = &mut self.pieces.all[own];
             if !pieces.iter().any(|piece| piece.is_promoted) {
-                let refusal = self.profit.refusals[slot].unwrap_or(Reason::Escapes.into());
+                let mut refusal = self.profit.refusals[slot].unwrap_or(Reason::Escapes.into());
+                if refusal.reason == Reason::Escapes {
+                    refusal.blocker = cx.tables.aliases.leak(slot).or(refusal.blocker);
+                }
                 cx.decline(Transform::PromoteSlot, None, usage.first, refusal);
             } else if !cx.attempt(Transform::PromoteSlot, None, usage.first) {
                 pieces

@@ -3,7 +3,7 @@
 mod disassemble;
 mod linker;
 
-pub use disassemble::disassemble;
+pub use disassemble::{MachineBlock, MachineLine, disassemble, machine_blocks};
 pub(crate) use linker::{Linker, imports};
 
 use crate::text::{self, Error, SourceFile, catch_panic};

@@ -1,116 +1,615 @@
-//! The change in a front end that would lift each kind of refusal.
+//! Changes to the input that might lift a refusal, as edits to its text. [`super::trial`] tries them.
 
-use clif_opt::Reason;
-use cranelift_codegen::ir::{AliasRegion, Function, Inst, MemFlagsData};
+use super::fate::{Fates, Loops};
+use super::findings::{Finding, Obstacle, Topic};
+use super::program::{Kind, Place, Program, import_of, slot_under};
+use clif_opt::ir::{self, Access};
+use clif_opt::{Callee, Reason, Transform};
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, Opcode, Value, ValueDef};
+use std::collections::BTreeMap;
 
-/// What to do about `reason`, which `blocker` raised against `subject`; if anything can be done.
-pub fn help(
-    func: &Function,
-    reason: Reason,
-    subject: Option<Inst>,
-    blocker: Option<Inst>,
-) -> Option<String> {
-    let address = |inst: Option<Inst>| {
-        let data = &func.dfg.insts[inst?];
-        let base = *func.dfg.inst_args(inst?).last()?;
-        Some((func.dfg.resolve_aliases(base), data.load_store_offset()?))
-    };
-    let same_address = address(subject).is_some() && address(subject) == address(blocker);
-    let home = blocker.and_then(|inst| func.layout.inst_block(inst));
-    let is_cold = home.is_some_and(|block| func.layout.is_cold(block));
-    let blocker = blocker.map(|inst| Kind::of(func, inst));
-    let subject = subject.map(|inst| Kind::of(func, inst));
-    let help = match (reason, blocker) {
-        (Reason::Clobbered | Reason::Read, _) if same_address => return None,
-        (Reason::Clobbered | Reason::Read | Reason::Unbounded, Some(Kind::Access(blocker))) => {
-            return Some(separate(
-                func,
-                subject.and_then(Kind::region),
-                blocker.alias_region(),
-            ));
-        }
-        (Reason::Clobbered | Reason::Read, Some(Kind::Call)) if is_cold => {
-            "declare the callee's effects; cold calls are moved only out of small innermost loops"
-        }
-        (Reason::Clobbered | Reason::Read, Some(Kind::Call)) => {
-            "declare the callee's effects; if the call is rare, keep it in a `cold` block"
-        }
-        (Reason::Clobbered | Reason::Read, Some(Kind::Other)) => {
-            "nothing crosses an atomic or a fence; keep it out of the loop if it is not needed there"
-        }
-        (Reason::Observed, Some(Kind::Access(flags))) if !flags.notrap() => {
-            "mark that access `notrap` if it cannot fault, or promise `traps-are-fatal`"
-        }
-        (Reason::Observed, Some(Kind::Call)) => {
-            "declare that the callee cannot trap, or promise `traps-are-fatal`"
-        }
-        (Reason::Observed, _) => "promise `traps-are-fatal` if nothing reads memory after a trap",
-        (Reason::Unsafe, _) if matches!(subject, Some(Kind::Access(_))) => {
-            "emit it before anything in the loop that may trap or branch; or, for a load whose address is \
-             always valid, mark it `notrap can_move` or promise that its pointer is \
-             `dereferenceable`"
-        }
-        (Reason::Unsafe, _) => "emit it ahead of the branches, stores and other checks of the loop",
-        (Reason::Poll | Reason::Polling, _) => {
-            "if no other thread touches this memory, promise that it is `unshared`"
-        }
-        (Reason::Cold, _) => "if the path is in fact common, do not mark its block `cold`",
-        (Reason::Pressure, _) => {
-            "keep fewer values live: split the loop, or move a rare call to a `cold` block"
-        }
-        (Reason::Shape, _) => "access these bytes with one offset, width and byte order",
-        (Reason::Escapes, Some(Kind::Call)) => {
-            "pass the callee a copy in a slot of its own, so that only that one escapes"
-        }
-        (Reason::Escapes | Reason::Indexed, _) => {
-            "give the fields that are accessed at constant offsets a slot of their own"
-        }
-        (Reason::Unbounded, _) => {
-            "index the stores by the loop's counter, or give them an alias region of their own"
-        }
-        (Reason::Skipped, _) => "`--passes exhaustive` looks at every loop",
-        (Reason::Budget, _) => "split the function, or raise `Options::growth`",
-        (Reason::NoSpeculation, _) => "set `enable_licm=true`, unless execution is being metered",
-        _ => return None,
-    };
-    Some(help.to_owned())
+/// Regions are suggested only for a loop of up to this many instructions.
+const MAX_REGION_LOOP: usize = 400;
+
+/// How many values are searched for the parameters behind an address.
+const MAX_TRACED: usize = 32;
+
+/// One change. Where it has a number first, that is the position of the function that it edits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Change {
+    /// The condition that makes the promise true, and its words.
+    Promise(usize, String, String),
+    Effects(usize, FuncRef, &'static Effects),
+    InlineAlways(usize),
+    /// The condition that makes the flags true, and the flags.
+    Flags(usize, Inst, &'static str, &'static str),
+    /// The accesses to some bytes, and the others of their loop.
+    Regions(usize, Vec<Inst>, Vec<Inst>),
+    Cold(usize, Block),
+    Exhaustive,
+    EnableLicm,
 }
 
-fn separate(func: &Function, own: Option<AliasRegion>, other: Option<AliasRegion>) -> String {
-    let fix = match own.filter(|_| own == other) {
-        Some(region) => {
-            let description = &func.dfg.alias_regions[region].description;
-            format!("split {region} (\"{description}\") in two")
+/// What a callee has to do, and the words that declare it.
+type Effects = (&'static str, &'static str);
+
+const KEEPS_NO_POINTER: Effects = ("keeps no pointer that it is given", "no-capture");
+const TOUCHES_ARGUMENTS: Effects = (
+    "touches only what its arguments point to, and keeps no pointer",
+    "reads(arguments) writes(arguments) no-capture",
+);
+const ONLY_READS: Effects = ("writes no memory", "read-only");
+const IS_PURE: Effects = ("only computes its result", "pure");
+
+/// Changes that have been seen to make a finding go.
+#[derive(Clone, Debug)]
+pub struct Advice {
+    pub message: String,
+    /// The new text of some lines, which may be several lines each.
+    pub edits: BTreeMap<usize, String>,
+    /// What to add to the command line.
+    pub options: Vec<&'static str>,
+}
+
+impl Advice {
+    pub fn new(program: &Program, changes: &[Change]) -> Self {
+        let messages: Vec<_> = changes.iter().map(|it| it.message(program)).collect();
+        let mut edits = BTreeMap::new();
+        changes.iter().for_each(|it| it.apply(program, &mut edits));
+        Self {
+            message: messages.join("; and "),
+            edits,
+            options: changes.iter().filter_map(Change::option).collect(),
         }
-        None => "give them different alias regions".to_owned(),
-    };
-    format!("if the two never overlap, {fix}, or promise `no-alias` for a pointer parameter")
+    }
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    /// A plain load or store.
-    Access(MemFlagsData),
-    Call,
-    Other,
-}
-
-impl Kind {
-    fn of(func: &Function, inst: Inst) -> Self {
-        let data = &func.dfg.insts[inst];
-        match data.memflags() {
-            Some(flags) if !data.opcode().other_side_effects() => {
-                Self::Access(func.dfg.mem_flags[flags])
-            }
-            _ if data.opcode().is_call() => Self::Call,
-            _ => Self::Other,
+impl Change {
+    /// The position of the function that it edits.
+    pub fn function(&self) -> Option<usize> {
+        match *self {
+            Self::Promise(at, ..) | Self::Effects(at, ..) | Self::InlineAlways(at) => Some(at),
+            Self::Flags(at, ..) | Self::Regions(at, ..) | Self::Cold(at, _) => Some(at),
+            Self::Exhaustive | Self::EnableLicm => None,
         }
     }
 
-    fn region(self) -> Option<AliasRegion> {
+    pub fn option(&self) -> Option<&'static str> {
         match self {
-            Self::Access(flags) => flags.alias_region(),
-            Self::Call | Self::Other => None,
+            Self::Exhaustive => Some("--passes=exhaustive"),
+            Self::EnableLicm => Some("--set=enable_licm=true"),
+            _ => None,
         }
     }
+
+    fn message(&self, program: &Program) -> String {
+        let line = |at, entity: AnyEntity| line_of(program, at, entity);
+        let name = |at| &program.func(at).name;
+        match self {
+            Self::Promise(at, condition, words) => {
+                format!("if {condition}, add `; promise: {words}` to {}", name(*at))
+            }
+            Self::Effects(at, import, (condition, words)) => format!(
+                "if {} {condition}, add `; effects: {words}` to line {}",
+                import_name(program.func(*at), *import),
+                line(*at, (*import).into()),
+            ),
+            Self::InlineAlways(at) => format!("add `; inline: always` to {}", name(*at)),
+            Self::Flags(at, inst, condition, flags) => {
+                format!(
+                    "if {condition}, mark line {} `{flags}`",
+                    line(*at, (*inst).into())
+                )
+            }
+            Self::Regions(at, own, _) => {
+                let lines: Vec<_> = own
+                    .iter()
+                    .map(|&it| line(*at, it.into()).to_string())
+                    .collect();
+                format!(
+                    "if nothing else in the loop touches the bytes of line {}, give that an alias \
+                     region of its own, and the loop's other accesses another",
+                    lines.join(" and "),
+                )
+            }
+            Self::Cold(at, block) => {
+                format!(
+                    "if {block} (line {}) rarely runs, mark it `cold`",
+                    line(*at, (*block).into())
+                )
+            }
+            Self::Exhaustive => "use `--passes exhaustive`".to_owned(),
+            Self::EnableLicm => {
+                "unless execution is being metered, set `enable_licm=true`".to_owned()
+            }
+        }
+    }
+
+    /// Makes the change to `edits`, the lines that differ from the input.
+    pub fn apply(&self, program: &Program, edits: &mut BTreeMap<usize, String>) {
+        let Some(at) = self.function() else { return };
+        let func = program.func(at);
+        let mut edit = |line: usize, rewrite: &dyn Fn(&str) -> String| {
+            let old = edits
+                .entry(line)
+                .or_insert_with(|| program.lines(line, line).trim_end().into());
+            *old = rewrite(old);
+        };
+        let line = |entity: AnyEntity| line_of(program, at, entity);
+        let mut lines = program.file.functions[at].line..=program.last_line(at);
+        let brace = lines
+            .find(|&it| code_of(program.lines(it, it)).contains('{'))
+            .unwrap_or(1);
+        // A comment belongs to the function only as long as no declaration precedes it.
+        let comment = |text: String| {
+            move |old: &str| {
+                let (first, rest) = old.split_at(old.find('\n').unwrap_or(old.len()));
+                format!("{first}\n    ; {text}{rest}")
+            }
+        };
+        match self {
+            Self::Promise(_, _, words) => edit(brace, &comment(format!("promise: {words}"))),
+            Self::InlineAlways(_) => {
+                let function = &program.file.functions[at];
+                match function
+                    .comments
+                    .iter()
+                    .find(|it| it.body() == "inline: hint")
+                {
+                    Some(hint) => edit(hint.line, &|old| {
+                        old.replace("inline: hint", "inline: always")
+                    }),
+                    None => edit(brace, &comment("inline: always".to_owned())),
+                }
+            }
+            Self::Effects(_, import, (_, words)) => edit(line((*import).into()), &|old| {
+                let gap = if old.contains(';') { "\n    " } else { " " };
+                format!("{old}{gap}; effects: {words}")
+            }),
+            Self::Flags(_, inst, _, flags) => edit(line((*inst).into()), &|old| {
+                with_flags(old, func, *inst, flags)
+            }),
+            Self::Regions(_, own, others) => {
+                let ids = func.dfg.alias_regions.iter().map(|(_, data)| data.user_id);
+                let id = ids.max().map_or(0, |last| last.wrapping_add(1));
+                let groups = [(own, "these bytes"), (others, "the rest")].into_iter();
+                for ((insts, description), step) in groups.zip(0..).filter(|it| !it.0.0.is_empty())
+                {
+                    let region = format!("region{}", func.dfg.alias_regions.len() + step as usize);
+                    let declaration =
+                        format!("{region} = {} \"{description}\"", id.wrapping_add(step));
+                    // It goes last, so that the comments above keep their meaning.
+                    let entry = func.layout.entry_block().expect("it has accesses");
+                    edit(line(entry.into()), &|old| {
+                        let (above, header) = old.split_at(old.rfind('\n').map_or(0, |it| it + 1));
+                        format!("{above}    {declaration}\n{header}")
+                    });
+                    for &inst in insts {
+                        edit(line(inst.into()), &|old| match Access::of(func, inst)
+                            .and_then(|it| it.region())
+                        {
+                            Some(own) => old.replacen(&own.to_string(), &region, 1),
+                            None => with_flags(old, func, inst, &region),
+                        });
+                    }
+                }
+            }
+            Self::Cold(_, block) => edit(line((*block).into()), &|old| {
+                let (head, rest) = old.split_at(code_of(old).rfind(':').unwrap_or(0));
+                format!("{head} cold{rest}")
+            }),
+            Self::Exhaustive | Self::EnableLicm => {}
+        }
+    }
+}
+
+pub fn line_of(program: &Program, function: usize, entity: impl Into<AnyEntity>) -> usize {
+    let (function, entity) = (&program.file.functions[function], entity.into());
+    let line = function.line_of(entity).unwrap_or(function.line);
+    // The reader places a callee at the token after its declaration.
+    let name = entity.to_string();
+    let declares =
+        |&it: &usize| program.lines(it, it).split('=').next().map(str::trim) == Some(&name);
+    match entity {
+        AnyEntity::FuncRef(_) => (function.line..=line).rfind(declares).unwrap_or(line),
+        _ => line,
+    }
+}
+
+pub fn import_name(func: &Function, import: FuncRef) -> String {
+    (func.dfg.ext_funcs[import].name.display(Some(&func.params))).to_string()
+}
+
+fn code_of(line: &str) -> &str {
+    line.split(';').next().unwrap_or_default()
+}
+
+/// The line `text` of `inst`, with those of `flags` that it lacks after its opcode.
+fn with_flags(text: &str, func: &Function, inst: Inst, flags: &str) -> String {
+    let start = text.find(&ir::opcode(func, inst).to_string()).unwrap_or(0);
+    let end = text[start..]
+        .find(char::is_whitespace)
+        .map_or(text.len(), |it| start + it);
+    let is_new = |flag: &&str| !code_of(text).split_whitespace().any(|word| word == *flag);
+    let new: String = flags
+        .split(' ')
+        .filter(is_new)
+        .flat_map(|it| [" ", it])
+        .collect();
+    format!("{}{new}{}", &text[..end], &text[end..])
+}
+
+/// The changes that might free `finding`, those that claim least first.
+pub fn candidates(fates: &Fates, finding: &Finding) -> Vec<Change> {
+    let mut search = Search {
+        fates,
+        program: fates.loops.trace.program,
+        finding,
+        found: Vec::new(),
+    };
+    match finding.obstacle {
+        Some(Obstacle::PassedOver | Obstacle::Refused(Reason::Skipped)) => {
+            return vec![Change::Exhaustive];
+        }
+        Some(Obstacle::Refused(Reason::Carried | Reason::Unprofitable)) if !finding.is_missed() => {
+            match finding.transform {
+                Some(Transform::VectorizeLoop) => search.reorder_sums(),
+                // The stores are kept only because something in the loop may trap.
+                Some(Transform::PromoteWriteThrough) => search.lift(Reason::Observed),
+                _ => {}
+            }
+        }
+        Some(Obstacle::Refused(reason)) if finding.is_missed() => search.lift(reason),
+        _ => {}
+    }
+    search.found
+}
+
+struct Search<'a> {
+    fates: &'a Fates<'a>,
+    program: &'a Program<'a>,
+    finding: &'a Finding,
+    found: Vec<Change>,
+}
+
+impl Search<'_> {
+    fn lift(&mut self, reason: Reason) {
+        let (subject, blocker) = (self.finding.place.as_ref(), self.finding.blocker.as_ref());
+        let own = self.access(subject);
+        match reason {
+            Reason::NoSpeculation => self.found.push(Change::EnableLicm),
+            Reason::Unprofitable if self.finding.transform == Some(Transform::Inline) => {
+                self.found
+                    .extend(self.callee(subject).map(Change::InlineAlways));
+            }
+            Reason::Poll | Reason::Polling | Reason::Stale => {
+                let condition = "no other thread touches the memory that it uses";
+                self.promise(condition, "unshared(all)".to_owned());
+            }
+            Reason::Observed => {
+                if let Some((at, access)) = self.access(blocker).filter(|it| it.1.may_trap()) {
+                    (self.found).push(Change::Flags(
+                        at,
+                        access.inst,
+                        "that access cannot fault",
+                        "notrap",
+                    ));
+                }
+                self.promise(
+                    "nothing reads memory after a trap",
+                    "traps-are-fatal".to_owned(),
+                );
+                self.call_changes(blocker, &[&IS_PURE]);
+            }
+            Reason::Unsafe => {
+                if let Some((at, load)) = own.filter(|it| !it.1.is_store) {
+                    self.dereferenceable();
+                    let condition = "its address is valid wherever it can be computed";
+                    self.found
+                        .push(Change::Flags(at, load.inst, condition, "notrap can_move"));
+                }
+            }
+            Reason::Escapes => self.call_changes(blocker, &[&KEEPS_NO_POINTER, &TOUCHES_ARGUMENTS]),
+            _ if blocker.is_none() || self.is_true_dependence() => {}
+            _ => {
+                self.no_alias();
+                self.call_changes(blocker, &[&TOUCHES_ARGUMENTS, &ONLY_READS, &IS_PURE]);
+                self.cold();
+                self.regions();
+                self.readonly();
+            }
+        }
+    }
+
+    fn access(&self, place: Option<&Place>) -> Option<(usize, Access)> {
+        let place = place?;
+        Some((
+            place.function,
+            Access::of(self.program.func(place.function), place.inst?)?,
+        ))
+    }
+
+    /// The subject or the blocker as the output has it, where slots no longer hide its address.
+    fn copy(&self, which: usize) -> Option<Access> {
+        Access::of(self.fates.loops.func, self.finding.copies[which]?)
+    }
+
+    fn callee(&self, place: Option<&Place>) -> Option<usize> {
+        let func = self.program.func(place?.function);
+        self.program
+            .definition(&Callee::imported_by(func, import_of(func, place?.inst?)?)?)
+    }
+
+    fn promise(&mut self, condition: &str, words: String) {
+        let change = Change::Promise(self.fates.loops.trace.index, condition.to_owned(), words);
+        if !self.found.contains(&change) {
+            self.found.push(change);
+        }
+    }
+
+    /// Whether the subject and its blocker plainly touch the same bytes, so that no promise is true.
+    fn is_true_dependence(&self) -> bool {
+        (self.copy(0).zip(self.copy(1))).is_some_and(|(own, other)| overlap(&own, &other))
+    }
+
+    fn no_alias(&mut self) {
+        let [own, other] = [0, 1].map(|it| {
+            self.copy(it)
+                .map_or(Vec::new(), |it| self.roots(it.pointer))
+        });
+        for param in own
+            .iter()
+            .chain(&other)
+            .filter(|it| !own.contains(it) || !other.contains(it))
+        {
+            let condition = format!("what {param} points to is reached through no other pointer");
+            self.promise(&condition, format!("no-alias({param})"));
+        }
+    }
+
+    fn reorder_sums(&mut self) {
+        let Loops {
+            func, structure, ..
+        } = &self.fates.loops;
+        let mut carried = structure
+            .loops()
+            .flat_map(|lp| func.dfg.block_params(structure.header(lp)));
+        if carried.any(|&param| func.dfg.value_type(param).is_float()) {
+            let condition = "its floating-point sums may be rounded differently";
+            self.promise(condition, "reorder-float-sums".to_owned());
+        }
+    }
+
+    fn dereferenceable(&mut self) {
+        if let Some(load) = self.copy(0).filter(|it| it.offset >= 0)
+            && self.roots(load.pointer) == [load.pointer]
+        {
+            let (param, size) = (load.pointer, load.offset as u32 + load.size());
+            let condition = format!("{param} always points to at least {size} bytes");
+            self.promise(&condition, format!("dereferenceable({param}, {size})"));
+        }
+    }
+
+    /// The function's parameters from which sums lead to `pointer`.
+    fn roots(&self, pointer: Value) -> Vec<Value> {
+        let (func, structure) = (self.fates.loops.func, &self.fates.loops.structure);
+        let (mut seen, mut roots) = (vec![func.dfg.resolve_aliases(pointer)], Vec::new());
+        for position in 0..MAX_TRACED {
+            let Some(&value) = seen.get(position) else {
+                break;
+            };
+            let mut inputs = Vec::new();
+            match func.dfg.value_def(value) {
+                ValueDef::Result(inst, _) if ir::opcode(func, inst) == Opcode::Iadd => {
+                    inputs.extend(ir::arguments(func, inst));
+                }
+                ValueDef::Param(block, index) => match structure.dominators.idom(block) {
+                    None => roots.push(value),
+                    Some(above) => {
+                        let (calls, pool) =
+                            (ir::destinations(func, above).iter(), &func.dfg.value_lists);
+                        let calls = calls.filter(|call| call.block(pool) == block);
+                        inputs.extend(calls.filter_map(|it| it.args(pool).nth(index)?.as_value()));
+                    }
+                },
+                _ => {}
+            }
+            inputs.retain(|input| !seen.contains(input));
+            seen.extend(inputs);
+        }
+        roots
+    }
+
+    /// What can be said about the callee of the call at `place`.
+    fn call_changes(&mut self, place: Option<&Place>, effects: &[&'static Effects]) {
+        if let Some(callee) = self.callee(place) {
+            let mut comments = self.program.file.functions[callee].comments.iter();
+            let is_open =
+                !comments.any(|it| matches!(it.body(), "inline: never" | "inline: always"));
+            return self
+                .found
+                .extend(is_open.then_some(Change::InlineAlways(callee)));
+        }
+        let Some(&Place {
+            function,
+            inst: Some(call),
+            ..
+        }) = place
+        else {
+            return;
+        };
+        let func = self.program.func(function);
+        let Some(import) = import_of(func, call) else {
+            return;
+        };
+        if Callee::imported_by(func, import).is_none_or(|it| self.program.has_declared_effects(&it))
+        {
+            return;
+        }
+        // A callee that has no result is called for what it writes.
+        let has_result = !func.dfg.signatures[func.dfg.ext_funcs[import].signature]
+            .returns
+            .is_empty();
+        let can_hold = |it: &&&Effects| has_result || ![ONLY_READS, IS_PURE].contains(it);
+        (self.found).extend(
+            effects
+                .iter()
+                .filter(can_hold)
+                .map(|it| Change::Effects(function, import, it)),
+        );
+    }
+
+    /// Marks the block of a blocking call cold, if an iteration can do without it.
+    fn cold(&mut self) {
+        let Some(&Place {
+            function,
+            inst: Some(call),
+            ..
+        }) = self.finding.blocker.as_ref()
+        else {
+            return;
+        };
+        let (func, loops) = (self.program.func(function), self.program.loops(function));
+        let block = ir::block_of(func, call);
+        let Some(lp) = loops.loop_of(block) else {
+            return;
+        };
+        let mut latches = loops.rpo().filter(|&from| {
+            let mut calls = ir::destinations(func, from).iter();
+            loops.contains(lp, from)
+                && calls.any(|it| it.block(&func.dfg.value_lists) == loops.header(lp))
+        });
+        if Kind::of(func, call) == Some(Kind::Call)
+            && !func.layout.is_cold(block)
+            && latches.any(|latch| !loops.dominates(block, latch))
+        {
+            self.found.push(Change::Cold(function, block));
+        }
+    }
+
+    /// The accesses of the smallest loop around the subject and its blocker.
+    fn neighbours(&self, at: usize, own: &Access) -> Option<Vec<Access>> {
+        let blocker = self
+            .finding
+            .blocker
+            .as_ref()
+            .filter(|it| it.function == at)?
+            .inst?;
+        let (func, loops) = (self.program.func(at), self.program.loops(at));
+        let mut lp = loops.loop_of(ir::block_of(func, own.inst))?;
+        while !loops.contains(lp, ir::block_of(func, blocker)) {
+            lp = loops.parent(lp)?;
+        }
+        let blocks = loops.rpo().filter(|&block| loops.contains(lp, block));
+        let insts = blocks.flat_map(|block| func.layout.block_insts(block));
+        let insts: Vec<_> = insts.take(MAX_REGION_LOOP + 1).collect();
+        let accesses = insts.iter().filter_map(|&inst| Access::of(func, inst));
+        (insts.len() <= MAX_REGION_LOOP).then(|| accesses.collect())
+    }
+
+    /// Whether `other`, of the same function as the subject, plainly touches its bytes.
+    fn shares_bytes(&self, own: &Access, other: &Access) -> bool {
+        let (func, trace) = (self.fates.loops.func, self.fates.loops.trace);
+        let twin = self.finding.copies[0].and_then(|copy| {
+            let source = clif_opt::lineage::Source {
+                entity: other.inst,
+                ..trace.lineage.inst(copy)
+            };
+            Some((
+                self.copy(0)?,
+                Access::of(func, *self.fates.copies.get(&source)?.first()?)?,
+            ))
+        });
+        overlap(own, other) || twin.is_some_and(|(own, other)| overlap(&own, &other))
+    }
+
+    fn regions(&mut self) {
+        let Some((at, own)) = self.access(self.finding.place.as_ref()) else {
+            return;
+        };
+        // An inlined function's regions mean nothing in its caller.
+        if !self.finding.subject.calls.is_empty()
+            || self.access(self.finding.blocker.as_ref()).is_none()
+        {
+            return;
+        }
+        let Some(all) = self.neighbours(at, &own) else {
+            return;
+        };
+        let (same, others): (Vec<_>, Vec<_>) =
+            all.iter().partition(|it| self.shares_bytes(&own, it));
+        let func = self.program.func(at);
+        let needs_region =
+            |it: &&Access| it.region().is_none() && slot_under(func, it.pointer).is_none();
+        let others = others.into_iter().filter(needs_region).map(|it| it.inst);
+        let change = Change::Regions(
+            at,
+            same.iter().map(|it| it.inst).collect(),
+            others.collect(),
+        );
+        self.found.push(change);
+    }
+
+    fn readonly(&mut self) {
+        let Some((at, load)) = self.access(self.finding.place.as_ref()) else {
+            return;
+        };
+        let func = self.program.func(at);
+        let stores = (0..func.dfg.num_insts()).filter_map(|it| Access::of(func, Inst::new(it)));
+        // The flag is about the whole call, so a store to what may be the same field belies it.
+        let belies = |it: Access| {
+            it.is_store
+                && (it.offset, it.ty) == (load.offset, load.ty)
+                && (load.offset != 0 || self.shares_bytes(&load, &it))
+        };
+        if matches!(self.finding.subject.topic, Topic::Inst(_))
+            && !load.is_store
+            && !load.flags.readonly()
+            && slot_under(func, load.pointer).is_none()
+            && !stores.into_iter().any(belies)
+        {
+            let condition = "these bytes never change while the function runs";
+            self.found
+                .push(Change::Flags(at, load.inst, condition, "readonly"));
+        }
+    }
+}
+
+fn overlap(a: &Access, b: &Access) -> bool {
+    let distance = i64::from(b.offset) - i64::from(a.offset);
+    a.pointer == b.pointer && (1 - i64::from(b.size())..i64::from(a.size())).contains(&distance)
+}
+
+/// Why nothing can be declared about the call at `place`, if that is so.
+pub fn about_call(program: &Program, place: &Place) -> Option<String> {
+    let (func, call) = (program.func(place.function), place.inst?);
+    if Kind::of(func, call) != Some(Kind::Call) {
+        return None;
+    }
+    let Some(import) = import_of(func, call) else {
+        return Some(
+            "nothing is known of an indirect call's effects, and none can be declared".into(),
+        );
+    };
+    let name = import_name(func, import);
+    let Some(callee) = Callee::imported_by(func, import) else {
+        return Some(format!("the effects of {name} are built in"));
+    };
+    if program.has_declared_effects(&callee) {
+        return Some(format!("the effects of {name} are declared already"));
+    }
+    let at = program.definition(&callee)?;
+    let body = program.func(at);
+    let mut insts = (program.loops(at).rpo()).flat_map(|block| body.layout.block_insts(block));
+    let cause = insts.find(|&inst| match Access::of(body, inst) {
+        Some(access) => access.is_store && slot_under(body, access.pointer).is_none(),
+        None => matches!(Kind::of(body, inst), Some(Kind::Call | Kind::Barrier)),
+    });
+    let cause = cause.and_then(|inst| program.place(at, inst));
+    let cause = cause.map_or(String::new(), |it| format!(", which has {}", it.mention()));
+    Some(format!(
+        "the effects of {name} are inferred from its body{cause}"
+    ))
 }

@@ -1,290 +1,289 @@
-//! Boils a function's remarks down to what became of each instruction, loop by loop.
-//!
-//! Passes run in rounds, and also remark on the copies that they make, so most remarks are out of
-//! date or about a slow path. Only those that agree with the output are kept.
+//! What `explain` has to say about a function, ready to be printed in any form.
 
-use super::advice;
-use super::fate::Fates;
-use clif_opt::cfg::Loop;
-use clif_opt::text::{SourceFunction, inst_text};
-use clif_opt::{Reason, Refusal, Remark, Report, Transform};
-use cranelift_codegen::entity::EntityRef;
-use cranelift_codegen::ir::{Block, Function, Inst};
-use std::collections::BTreeMap;
+use super::advice::{Advice, Change};
+use super::program::{InputLoop, Place};
+use clif_opt::{Reason, Transform};
+use cranelift_codegen::ir::{Block, Inst, StackSlot};
+use std::fmt;
 
 /// The findings about one function.
-pub struct Explanation<'a> {
+pub struct Explanation {
     /// The position of the function in its file.
     pub index: usize,
-    /// The function as it was given.
-    pub function: &'a SourceFunction,
-    pub report: &'a Report,
     /// One for each loop, in the order of the file, after one for the code outside loops if need be.
     pub groups: Vec<Group>,
+    /// If nothing calls it any more, the functions that it was inlined into.
+    pub inlined_into: Option<Vec<usize>>,
+    /// What the cost model expects its hottest loop to take.
+    pub heat: f32,
 }
 
 /// The findings about one loop.
 pub struct Group {
-    pub header: Option<Block>,
+    pub origin: Option<InputLoop>,
+    /// Such as `loop at block1`.
+    pub title: String,
     /// The line of the header, or of the function.
     pub line: usize,
+    /// The calls through which the loop was inlined, from the outside in.
+    pub calls: Vec<Place>,
+    pub has_inner_loops: bool,
+    pub is_skipped: bool,
+    /// The loops of the output that it has become, the hottest first: each header and its purpose.
+    pub copies: Vec<(Block, String)>,
     pub findings: Vec<Finding>,
 }
 
-/// What became of one instruction, or of a whole loop.
+/// What a finding is about, in terms that hold from one run of the optimiser to the next.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Subject {
+    /// The inlined calls that lead to it, from the inside out.
+    pub calls: Vec<Inst>,
+    pub topic: Topic,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Inst(Inst),
+    Slot(StackSlot),
+    Loop(Block, Transform),
+    Function,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Done,
+    /// It is left as it was, and that is no loss.
+    Stays,
+    Missed,
+}
+
+/// Why something is left as it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// A pass said so.
+    Refused(Reason),
+    /// The rest are about what no pass takes up.
+    Unproven,
+    Undefined,
+    Indirect,
+    Recursive,
+    Barrier,
+    Needed,
+    Futile,
+    PassedOver,
+    Uneditable,
+}
+
+/// What became of one instruction, slot, loop or function.
+#[derive(Clone)]
 pub struct Finding {
-    pub subject: Option<Place>,
-    /// Whether it was rewritten, as opposed to left as it was.
-    pub applied: bool,
-    /// The pass and the rewrite, if a remark names them.
-    pub decision: Option<(&'static str, Transform)>,
-    pub reason: Option<Reason>,
+    pub subject: Subject,
+    pub place: Option<Place>,
+    pub verdict: Verdict,
+    pub transform: Option<Transform>,
+    /// The pass that decided, and the position of its remark.
+    pub remark: Option<(&'static str, usize)>,
+    pub obstacle: Option<Obstacle>,
     pub blocker: Option<Place>,
-    /// The change in the front end that would allow the rewrite.
-    pub help: Option<String>,
+    /// The instructions of the output that stand for the subject and the blocker.
+    pub copies: [Option<Inst>; 2],
+    /// What the cost model expects the subject still to take.
+    pub weight: f32,
+    /// Further facts, such as what a guard tests.
+    pub notes: Vec<String>,
+    /// The changes to the input that might make it go.
+    pub candidates: Vec<Change>,
+    /// A change to the input that has been seen to make the finding go.
+    pub advice: Option<Advice>,
 }
 
-/// An instruction of the input.
-pub struct Place {
-    pub inst: Inst,
-    pub line: usize,
-    pub text: String,
-}
-
-/// The remarks within one loop, by the instruction that they are about.
-type BySubject = BTreeMap<Option<Inst>, Vec<Remark>>;
-
-impl<'a> Explanation<'a> {
-    pub fn new(
-        index: usize,
-        function: &'a SourceFunction,
-        output: &Function,
-        report: &'a Report,
-    ) -> Self {
-        let fates = Fates::new(&function.func, output);
-        let mut groups = Vec::new();
-        for (position, subjects) in sort_by_loop(function, &fates, &report.remarks) {
-            let lp = position.map(Loop::new);
-            let judge = Judge {
-                function,
-                fates: &fates,
-                lp,
-            };
-            let findings: Vec<_> = match judge.futile_version(&subjects) {
-                Some(finding) => vec![finding],
-                None => (subjects.into_iter())
-                    .flat_map(|(inst, remarks)| judge.findings(inst, remarks))
-                    .collect(),
-            };
-            let header = lp.map(|lp| fates.loops.header(lp));
-            if header.is_some() || !findings.is_empty() {
-                let line = header.and_then(|block| function.line_of(block));
-                groups.push(Group {
-                    header,
-                    line: line.unwrap_or(function.line),
-                    findings,
-                });
-            }
-        }
-        groups.sort_by_key(|group| group.line);
-        Self {
-            index,
-            function,
-            report,
-            groups,
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.calls
+            .iter()
+            .rev()
+            .try_for_each(|call| write!(f, "{call}/"))?;
+        match self.topic {
+            Topic::Inst(inst) => write!(f, "{inst}"),
+            Topic::Slot(slot) => write!(f, "{slot}"),
+            Topic::Loop(header, transform) => write!(f, "{header}:{}", transform.name()),
+            Topic::Function => write!(f, "function"),
         }
     }
 }
 
-/// Every loop and every access in a loop has an entry, even if no remark is about it.
-fn sort_by_loop(
-    function: &SourceFunction,
-    fates: &Fates,
-    remarks: &[Remark],
-) -> BTreeMap<Option<usize>, BySubject> {
-    let func = &function.func;
-    let mut sorted: BTreeMap<_, BySubject> = BTreeMap::new();
-    for block in func.layout.blocks() {
-        if let Some(lp) = fates.loops.loop_of(block) {
-            let accesses = func
-                .layout
-                .block_insts(block)
-                .filter(|&inst| is_access(func, inst));
-            let subjects = sorted.entry(Some(lp.index())).or_default();
-            subjects.extend(accesses.map(|inst| (Some(inst), Vec::new())));
-        }
-    }
-    let is_given = |inst: Inst| func.layout.inst_block(inst).is_some();
-    for remark in remarks
-        .iter()
-        .filter(|r| !r.is_copy && r.inst.is_none_or(is_given))
-    {
-        let named = remark.header.and_then(|block| fates.loops.loop_of(block));
-        let lp = named.or_else(|| fates.loop_of(remark.inst?));
-        let subjects = sorted.entry(lp.map(EntityRef::index)).or_default();
-        subjects.entry(remark.inst).or_default().push(*remark);
-    }
-    sorted
-}
-
-fn is_access(func: &Function, inst: Inst) -> bool {
-    let opcode = func.dfg.insts[inst].opcode();
-    opcode.can_load() || opcode.can_store()
-}
-
-/// Weighs the remarks within one loop.
-struct Judge<'a> {
-    function: &'a SourceFunction,
-    fates: &'a Fates<'a>,
-    lp: Option<Loop>,
-}
-
-impl Judge<'_> {
-    /// If a later pass has seen that the test of a version always fails, only the fallback is left,
-    /// of which nothing that the remarks say is true.
-    fn futile_version(&self, subjects: &BySubject) -> Option<Finding> {
-        let mut applied = subjects.get(&None)?.iter().filter(|r| r.declined.is_none());
-        let is_unrolled = applied
-            .clone()
-            .any(|r| r.transform == Transform::UnrollFully);
-        let version = applied.find(|r| r.transform == Transform::VersionLoop)?;
-        (!is_unrolled && self.fates.is_gone(self.lp?)).then(|| Finding {
-            applied: false,
-            reason: Some(Reason::Unprofitable),
-            ..self.finding(version)
-        })
-    }
-
-    fn findings(&self, subject: Option<Inst>, remarks: Vec<Remark>) -> Vec<Finding> {
-        let (mut made, mut missed): (Vec<_>, Vec<_>) =
-            remarks.into_iter().partition(|r| r.declined.is_none());
-        missed.retain(|miss| {
-            made.iter().all(|r| r.transform != miss.transform) || takes_away(miss.transform)
-        });
-        let stays = subject.is_some_and(|inst| self.stays(inst) && !self.fates.is_replaced(inst));
-        match subject {
-            None => {
-                made.append(&mut missed);
-                made.reverse();
-                made.sort_by_key(|remark| remark.transform);
-                made.dedup_by_key(|remark| remark.transform);
-            }
-            Some(_) if stays => {
-                made.retain(|remark| !takes_away(remark.transform));
-                made.truncate(1);
-                made.extend(missed.into_iter().max_by_key(|miss| self.weight(miss)));
-            }
-            Some(_) => made = Vec::from_iter(made.pop()),
-        }
-        match subject {
-            Some(inst)
-                if made.is_empty() && self.lp.is_some() && is_access(&self.function.func, inst) =>
-            {
-                vec![self.bare(subject, !stays)]
-            }
-            _ => made.iter().map(|remark| self.finding(remark)).collect(),
+impl Obstacle {
+    /// A stable identifier, and a phrase for people.
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Refused(reason) => (reason.name(), reason.phrase()),
+            Self::Unproven => (
+                "unproven",
+                "no earlier test implies it, and no test ahead of a loop covers it",
+            ),
+            Self::Undefined => (
+                "undefined",
+                "the callee has no body here that is certain to be the one called",
+            ),
+            Self::Indirect => ("indirect", "the target of the call is not known"),
+            Self::Recursive => ("recursive", "the call is part of a recursion"),
+            Self::Barrier => ("barrier", "it orders other accesses, so it is never moved"),
+            Self::Needed => ("needed", "no pass found a way to do without it"),
+            Self::Futile => (
+                "futile",
+                "the test ahead of the fast copy always fails, so only the fallback is left",
+            ),
+            Self::PassedOver => (
+                "skipped",
+                "triage saw no sign of work in it; `--passes exhaustive` tries it anyway",
+            ),
+            Self::Uneditable => (
+                "uneditable",
+                "it uses `get_exception_handler_address`, or too many distinct memory flags",
+            ),
         }
     }
 
-    fn stays(&self, inst: Inst) -> bool {
-        self.fates.stays(inst, self.lp)
+    pub fn name(self) -> &'static str {
+        self.words().0
     }
 
-    /// How well `miss` explains why its instruction stayed. Among equals the latest wins.
-    fn weight(&self, miss: &Remark) -> (bool, u8) {
-        let fits_output = match miss.declined {
-            Some(Refusal {
-                reason: Reason::Cold,
-                ..
-            }) => miss.inst.is_some_and(|inst| self.fates.is_cold(inst)),
-            Some(Refusal {
-                blocker: Some(blocker),
-                ..
-            }) => self.stays(blocker),
-            _ => true,
-        };
-        // Each of these is tried only where the one below it would not do.
-        let progress = match miss.transform {
-            Transform::PromoteFull | Transform::PromoteFlagged => 3,
-            Transform::PromoteWriteThrough | Transform::CarryLoad | Transform::MergeLoad => 2,
-            Transform::PromoteSlot => 0,
-            _ => 1,
-        };
-        (fits_output, progress)
+    pub fn phrase(self) -> &'static str {
+        self.words().1
     }
-
-    fn finding(&self, remark: &Remark) -> Finding {
-        let reason = remark.declined.map(|refusal| refusal.reason);
-        let blocker = self.place(remark.declined.and_then(|refusal| refusal.blocker));
-        let culprit = blocker.as_ref().map(|place| place.inst);
-        Finding {
-            decision: Some((remark.pass, remark.transform)),
-            help: reason.and_then(|r| advice::help(&self.function.func, r, remark.inst, culprit)),
-            reason,
-            blocker,
-            ..self.bare(remark.inst, reason.is_none())
-        }
-    }
-
-    fn bare(&self, subject: Option<Inst>, applied: bool) -> Finding {
-        Finding {
-            subject: self.place(subject),
-            applied,
-            decision: None,
-            reason: None,
-            blocker: None,
-            help: None,
-        }
-    }
-
-    fn place(&self, inst: Option<Inst>) -> Option<Place> {
-        let inst = inst?;
-        let line = self.function.line_of(inst)?;
-        let text = inst_text(&self.function.func, inst);
-        Some(Place { inst, line, text })
-    }
-}
-
-/// Whether the instruction cannot still be in place once `transform` has been applied to it.
-fn takes_away(transform: Transform) -> bool {
-    use Transform::*;
-    let removals = [ForwardLoad, MergeLoad, CarryLoad, RemoveStore, RemoveCheck];
-    let moves = [HoistLoad, HoistStore, HoistCheck, HoistCall];
-    removals.contains(&transform) || moves.contains(&transform)
 }
 
 impl Finding {
-    /// What happened, in a phrase.
-    pub fn headline(&self) -> String {
-        match (self.applied, self.decision) {
-            (true, Some((_, transform))) => format!("done: {}", transform.phrase()),
-            (true, None) => "done: no longer in the loop".to_owned(),
-            (false, Some(_)) if self.reason == Some(Reason::Varies) => "stays".to_owned(),
-            (false, Some((_, transform))) => format!("did not {}", transform.phrase()),
-            (false, None) => "stays: no pass considered it".to_owned(),
+    pub fn new(subject: Subject, place: Option<Place>, verdict: Verdict) -> Self {
+        Self {
+            subject,
+            place,
+            verdict,
+            transform: None,
+            remark: None,
+            obstacle: None,
+            blocker: None,
+            copies: [None; 2],
+            weight: 0.0,
+            notes: Vec::new(),
+            candidates: Vec::new(),
+            advice: None,
         }
     }
 
-    /// The reason, unless it is only that the instruction does the loop's real work.
-    pub fn obstacle(&self) -> Option<Reason> {
-        self.reason.filter(|&reason| reason != Reason::Varies)
+    pub fn is_missed(&self) -> bool {
+        self.verdict == Verdict::Missed
+    }
+
+    /// What happened, in a phrase.
+    pub fn headline(&self) -> String {
+        let is_inst = matches!(self.subject.topic, Topic::Inst(_));
+        match (self.verdict, self.transform) {
+            (Verdict::Done, Some(transform)) => format!("done: {}", transform.phrase()),
+            (Verdict::Done, None) => "done: no longer in the loop".to_owned(),
+            (Verdict::Stays, Some(Transform::Inline)) => "not inlined".to_owned(),
+            (Verdict::Stays, _)
+                if is_inst && self.obstacle != Some(Obstacle::Refused(Reason::Unprofitable)) =>
+            {
+                "stays".to_owned()
+            }
+            (_, Some(Transform::RemoveCheck)) => "did not remove a check".to_owned(),
+            (_, Some(transform)) => format!("did not {}", transform.phrase()),
+            (_, None) => "left the function as it was".to_owned(),
+        }
     }
 
     /// The headline with the reason.
     pub fn sentence(&self) -> String {
-        match self.reason {
-            Some(reason) => format!("{}: {}", self.headline(), reason.phrase()),
+        match self.obstacle {
+            Some(obstacle) => format!("{}: {}", self.headline(), obstacle.phrase()),
             None => self.headline(),
         }
     }
 }
 
 impl Group {
-    /// Such as `loop at block1`.
-    pub fn title(&self) -> String {
-        match self.header {
-            Some(header) => format!("loop at {header}"),
-            None => "outside loops".to_owned(),
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.findings
+            .iter()
+            .filter(|it| it.verdict == verdict)
+            .count()
+    }
+
+    /// What to say of a loop that was skipped, or has no findings about instructions of its own.
+    pub fn remark(&self) -> Option<&'static str> {
+        if self.is_skipped {
+            return Some("triage skipped this loop; `--passes exhaustive` tries it anyway");
+        }
+        if self.origin.is_none() || self.findings.iter().any(|it| it.place.is_some()) {
+            return None;
+        }
+        Some(match self.has_inner_loops {
+            true => "its accesses, checks and calls are listed with the loops inside it",
+            false => "it has no accesses, checks or calls",
+        })
+    }
+}
+
+impl Explanation {
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.groups.iter().flat_map(|group| &group.findings)
+    }
+}
+
+/// The missed findings of one function that one change would free, or that share an obstacle.
+pub struct Priority<'a> {
+    pub function: usize,
+    pub group: &'a Group,
+    /// The costliest of them.
+    pub finding: &'a Finding,
+    pub count: usize,
+    /// Their part of the expected cost of all that was missed.
+    pub share: f32,
+}
+
+/// What is most worth fixing, best first. It is empty where there is too little to need a ranking.
+pub fn priorities(explanations: &[Explanation]) -> Vec<Priority<'_>> {
+    const SHOWN: usize = 10;
+    /// How much a finding counts for if no change is known to free it.
+    const WITHOUT_ADVICE: f32 = 0.25;
+    let (mut all, mut total, mut missed) = (Vec::<Priority>::new(), 0.0, 0);
+    for explanation in explanations {
+        let mut findings: Vec<_> = (explanation.groups.iter())
+            .flat_map(|group| group.findings.iter().map(move |finding| (group, finding)))
+            .filter(|(_, finding)| finding.is_missed())
+            .collect();
+        findings.sort_by(|a, b| b.1.weight.total_cmp(&a.1.weight));
+        let mut positions = rustc_hash::FxHashMap::default();
+        for (group, finding) in findings {
+            let cause = match &finding.advice {
+                Some(advice) => Ok(&advice.message),
+                None => Err((group.line, finding.obstacle.map(Obstacle::name))),
+            };
+            let position = *positions.entry(cause).or_insert_with(|| {
+                let function = explanation.index;
+                all.push(Priority {
+                    function,
+                    group,
+                    finding,
+                    count: 0,
+                    share: 0.0,
+                });
+                all.len() - 1
+            });
+            all[position].count += 1;
+            all[position].share += finding.weight;
+            (total, missed) = (total + finding.weight, missed + 1);
         }
     }
+    let worth = |it: &Priority| match it.finding.advice {
+        Some(_) => it.share,
+        None => it.share * WITHOUT_ADVICE,
+    };
+    all.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
+    all.truncate(if missed > SHOWN { SHOWN } else { 0 });
+    all.iter_mut()
+        .for_each(|it| it.share /= total.max(f32::MIN_POSITIVE));
+    all
 }

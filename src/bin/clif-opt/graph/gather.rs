@@ -2,24 +2,33 @@
 
 use super::{Graph, Key, Loop, Node, Row};
 use clif_opt::Context;
+use clif_opt::cfg::{self, Structure};
 use clif_opt::memssa::MemoryAccess;
 use clif_opt::text::inst_text;
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst};
+use std::ops::Range;
+
+/// In a larger function the walker keeps its budget, so a clobber may be nearer than it need be.
+const MAX_EXACT_INSTS: usize = 5000;
 
 impl Graph {
     /// The graph of the function in `cx`.
     pub fn gather(cx: &mut Context) -> Self {
+        if cx.func().dfg.num_insts() <= MAX_EXACT_INSTS {
+            let (_, walker) = cx.query();
+            *walker = std::mem::take(walker).unbounded();
+        }
         let structure = cx.structure();
-        let mut loops: Vec<_> = structure.loops().collect();
-        loops.sort_by_key(|lp| lp.index());
-        let loops = loops.into_iter().map(|lp| Loop {
+        let (order, extents) = nested_order(&structure, &cx.graph().rpo());
+        let loops = structure.loops().rev().map(|lp| Loop {
             header: structure.header(lp),
             parent: structure.parent(lp).map(EntityRef::index),
             depth: structure.depth(lp),
+            nodes: extents[lp].clone(),
         });
         let name = cx.func().name.to_string();
-        let nodes = structure.rpo().map(|block| {
+        let nodes = order.into_iter().map(|block| {
             let mut successors = cx.graph().succs(block).to_vec();
             successors.sort();
             successors.dedup();
@@ -39,6 +48,39 @@ impl Graph {
             loops: loops.collect(),
         }
     }
+}
+
+/// Reverse postorder, except that each loop comes whole; and where each loop lies in it.
+fn nested_order(
+    structure: &Structure,
+    rpo: &[Block],
+) -> (Vec<Block>, SecondaryMap<cfg::Loop, Range<usize>>) {
+    // What each loop holds directly, backwards. A header stands for its loop in the one around it.
+    let (mut members, mut work) = (SecondaryMap::<cfg::Loop, Vec<Block>>::new(), Vec::new());
+    for &block in rpo.iter().rev() {
+        let around = match structure.loop_headed_by(block) {
+            Some(own) => structure.parent(own),
+            None => structure.loop_of(block),
+        };
+        around.map_or(&mut work, |lp| &mut members[lp]).push(block);
+    }
+    let (mut order, mut extents) = (Vec::new(), SecondaryMap::<_, Range<usize>>::new());
+    while let Some(block) = work.pop() {
+        if let Some(lp) = structure.loop_headed_by(block) {
+            extents[lp].start = order.len();
+            work.append(&mut members[lp]);
+        }
+        order.push(block);
+        if let Some(lp) = structure.loop_of(block) {
+            extents[lp].end = order.len();
+        }
+    }
+    for inner in structure.loops() {
+        if let Some(outer) = structure.parent(inner) {
+            extents[outer].end = extents[outer].end.max(extents[inner].end);
+        }
+    }
+    (order, extents)
 }
 
 fn opening_row(cx: &mut Context, block: Block) -> Option<Row> {

@@ -2,6 +2,7 @@
 
 pub mod dot;
 mod gather;
+mod layout;
 pub mod svg;
 
 use clif_opt::memssa::State;
@@ -11,7 +12,7 @@ use cranelift_codegen::ir::{Block, Inst};
 pub struct Graph {
     /// The function's name.
     pub name: String,
-    /// The reachable blocks, each after its dominators.
+    /// The reachable blocks, each after its dominators. Those of a loop are together, its header first.
     pub nodes: Vec<Node>,
     /// The loops, each after the loop around it.
     pub loops: Vec<Loop>,
@@ -31,6 +32,8 @@ pub struct Loop {
     pub parent: Option<usize>,
     /// One for an outermost loop.
     pub depth: u32,
+    /// Its blocks, as positions in [`Graph::nodes`].
+    pub nodes: std::ops::Range<usize>,
 }
 
 /// One node of MemorySSA.
@@ -78,7 +81,7 @@ impl Graph {
         std::iter::successors(node.innermost, |&inner| self.loops[inner].parent)
     }
 
-    /// Whether the edge from `node` to `target` starts another trip of a loop.
+    /// Whether the edge from `node` to `target` starts another iteration of a loop.
     pub fn is_back_edge(&self, node: &Node, target: Block) -> bool {
         let mut loops = self.loops_around(node);
         loops.any(|index| self.loops[index].header == target)
