@@ -94,7 +94,7 @@ pub fn build(style: &Style, dice: &mut Dice) -> Function {
     func
 }
 
-/// Gives each instruction its own location, except that a branch to a trap shares the trap's, since
+/// Gives each instruction its own location, except that a branch to a lone trap shares the trap's, since
 /// Cranelift may fuse the two.
 fn assign_source_locations(func: &mut Function) {
     let mut traps = SecondaryMap::<Block, SourceLoc>::new();
@@ -105,7 +105,7 @@ fn assign_source_locations(func: &mut Function) {
         .collect();
     for (&inst, number) in insts.iter().zip(1..) {
         func.set_srcloc(inst, SourceLoc::new(number));
-        if func.dfg.insts[inst].opcode() == Opcode::Trap {
+        if func.dfg.insts[inst].opcode() == Opcode::Trap && func.layout.prev_inst(inst).is_none() {
             traps[func.layout.inst_block(inst).expect("laid out")] = SourceLoc::new(number);
         }
     }

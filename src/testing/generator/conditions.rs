@@ -143,6 +143,11 @@ impl Builder<'_, '_> {
                 let (pass, fail) = (self.b.create_block(), self.b.create_block());
                 self.branch((cc, left, right), pass, fail);
                 self.enter(fail);
+                // Cranelift fuses the branch with the trap only once this is gone.
+                if self.dice.chance(20) {
+                    let scratch = self.scratch();
+                    self.store_at(left, scratch);
+                }
                 self.b.ins().trap(code);
                 self.enter(pass);
             }

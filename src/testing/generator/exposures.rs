@@ -123,7 +123,7 @@ impl Builder<'_, '_> {
         self.enter(exit);
     }
 
-    /// A `can_move` load whose address is valid only because of where, or how, it comes to exist.
+    /// A `can_move` load whose address is valid only because of where it comes to exist.
     pub fn guarded_movable_load(&mut self) {
         let (context, optional) = (self.param(Param::Context), self.param(Param::Optional));
         let word = self.b.ins().iadd_imm_s(context, i64::from(header::STRIDE));
@@ -146,15 +146,24 @@ impl Builder<'_, '_> {
         let guard = self.b.ins().band(pointer, mask);
         let guard = self.dice.pick(&[guard, is_there]);
         self.when(guard, false, |builder| {
-            let address = match builder.dice.chance(25) {
-                true => {
-                    let bad = builder.b.ins().iadd(pointer, null);
-                    builder.b.ins().select(is_there, bad, word)
-                }
-                false => builder.load_at(I64, holder),
-            };
+            let address = builder.load_at(I64, holder);
             let value = builder.b.ins().load(I64, flags, address, 0);
             builder.absorb(value);
+        });
+    }
+
+    /// A `can_move` load whose address is always valid, but folds under a test to one that is not.
+    pub fn selected_movable_load(&mut self) {
+        let (optional, cell) = (self.param(Param::Optional), self.cell_address(0));
+        let flags = self.flags(Some(Area::Cells), false);
+        let flags = release::switch(flags, |it| it.can_move = true);
+        let condition = self.condition();
+        self.when(condition, false, |builder| {
+            builder.when(optional, false, |builder| {
+                let address = builder.b.ins().select(optional, optional, cell);
+                let value = builder.b.ins().load(I64, flags, address, 0);
+                builder.absorb(value);
+            });
         });
     }
 

@@ -39,6 +39,7 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (12, 4, |builder| builder.change_field()),
     (10, 6, |builder| builder.separated_accesses()),
     (4, 6, |builder| builder.guarded_movable_load()),
+    (3, 8, |builder| builder.selected_movable_load()),
     (2, 6, |builder| builder.two_symbols()),
     (7, 8, |builder| builder.wait()),
     (12, 6, |builder| builder.use_a_later_release()),

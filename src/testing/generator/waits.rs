@@ -15,11 +15,12 @@ impl Builder<'_, '_> {
         let (mode, chosen) = (self.param(Param::Mode), self.dice.range(0, 2));
         let is_chosen = self.b.ins().icmp_imm_s(IntCC::Equal, mode, chosen);
         self.when(is_chosen, false, |builder| {
-            if builder.dice.chance(30) {
-                // An earlier load, for the loop's to be merged with.
-                let word = builder.dice.pick(&[header::ZEROS, header::ONES]);
-                let value = builder.shared_word(word);
-                builder.absorb(value);
+            // Earlier loads, for the loop's to be merged with.
+            if builder.dice.chance(40) {
+                let words = [header::ZEROS, header::ONES].map(|it| builder.shared_word(it));
+                let sum = builder.b.ins().iadd(words[0], words[1]);
+                let (variable, _) = builder.variables[0];
+                builder.b.def_var(variable, sum);
             }
             let exit = builder.b.create_block();
             builder.wait_in_a_nest(exit);
