@@ -8,7 +8,7 @@ use crate::testing::program::Program;
 use crate::testing::target::TargetChoice;
 use crate::text::{Header, Target};
 use anyhow::{Result, ensure};
-use cranelift_codegen::ir::{Endianness, Function, Opcode};
+use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode};
 use std::time::Duration;
 
 /// Ample for a run that the oracle finished.
@@ -92,20 +92,24 @@ pub fn on_machine(
     Ok(agreement)
 }
 
+fn insts(func: &Function) -> impl Iterator<Item = Inst> {
+    (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block))
+}
+
+/// Whether `func` has a big-endian access. Back ends refuse those, or ignore the flag.
+pub(super) fn swaps_bytes(func: &Function) -> bool {
+    let mut flags = insts(func).filter_map(|inst| func.dfg.insts[inst].memflags_data(&func.dfg));
+    flags.any(|flags| flags.explicit_endianness() == Some(Endianness::Big))
+}
+
 fn needs_the_oracle(func: &Function) -> bool {
-    let mut insts = func
-        .layout
-        .blocks()
-        .flat_map(|block| func.layout.block_insts(block));
-    insts.any(|inst| {
-        let data = &func.dfg.insts[inst];
-        let order = data
-            .memflags_data(&func.dfg)
-            .and_then(|flags| flags.explicit_endianness());
-        order == Some(Endianness::Big)
-            || matches!(data.opcode(), Opcode::TryCall | Opcode::SymbolValue)
-            || func.dfg.user_stack_map_entries(inst).is_some()
-    })
+    swaps_bytes(func)
+        || insts(func).any(|inst| {
+            matches!(
+                func.dfg.insts[inst].opcode(),
+                Opcode::TryCall | Opcode::SymbolValue
+            ) || func.dfg.user_stack_map_entries(inst).is_some()
+        })
 }
 
 /// How much a difference matters. Stock Cranelift's excuses none that is worse.

@@ -1,5 +1,6 @@
 //! One generated program, the way it is optimised, and the report if that goes wrong.
 
+use super::hardware::swaps_bytes;
 use super::print::program_text;
 use crate::cfg::Structure;
 use crate::testing::dice::Dice;
@@ -203,6 +204,7 @@ impl Trial {
             verdict => verdict,
         }?;
         if self.lowers
+            && !swaps_bytes(&self.program.functions[0])
             && let Err(message) = self.lower(&func)
             && self.lower(&self.program.functions[0]).is_ok()
         {

@@ -40,6 +40,10 @@ pub fn compare(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<
     if promises.traps_are_fatal && matches!(expected.ending, Ending::Trap(..)) {
         return Ok(());
     }
+    // Only another thread can look at a function that never ends.
+    if promises.unshared != Regions::None && expected.ending == Ending::OutOfFuel {
+        return Ok(());
+    }
     let [ours, theirs] = [expected, actual].map(|trace| match trace.is_seamless {
         true => Cow::Owned(outside_frames(&trace.memory).collect()),
         false => Cow::Borrowed(&trace.memory),
