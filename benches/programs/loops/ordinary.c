@@ -232,11 +232,12 @@ uint64_t run(const unsigned char *text, size_t size, int part) {
     sound(text, g, N);
     State s = {a, b, out, sorted, links, .key = 7, .mask = 63, .mode = 1, .stride = 3, .capacity = N, .limit = 1009, .f = f, .g = g,
                .weights = g + 600, .gain = 0.25f, .bytes = bytes, .text = text, .head = nodes, .cursor = nodes, .visit = opaque};
-    int lengths = loops[part].lengths;
-    for (int call = 0; call < (lengths == LONG ? CALLS / 100 : CALLS); call++) {
-        int masks[] = {0, 15, 63, 511, 0}, least[] = {2, 0, 0, 0, 500};
-        touch(&s);
-        sum += loops[part].loop(&s, least[lengths] + (NEXT & masks[lengths]));
-    }
+    // The loop that calls the others is as tight as can be, so that no gain here hides a loss there.
+    static const int masks[] = {0, 15, 63, 511, 0}, leasts[] = {2, 0, 0, 0, 500};
+    int lengths = loops[part].lengths, mask = masks[lengths], least = leasts[lengths];
+    U (*loop)(State *, int) = loops[part].loop;
+    int calls = lengths == LONG ? CALLS / 100 : CALLS;
+    do sum += loop(&s, least + (NEXT & mask));
+    while (--calls);
     return sum + digest(out, sizeof out) + digest(f, sizeof f) + digest(bytes, sizeof bytes);
 }

@@ -144,7 +144,7 @@ fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refu
     let gain = lp.net_of_strips(cx, staleness, evolution.invariance(), gain);
     // The test of the count is one more branch that varying counts will upset.
     let upset = Gain {
-        entry_cost: gain.entry_cost + MISPREDICTION / 4.0,
+        entry_cost: gain.entry_cost + MISPREDICTION,
         ..gain
     };
     let min_iterations = upset.break_even().saturating_add(peels.into());
