@@ -105,26 +105,31 @@ impl Loop<'_> {
         }
     }
 
-    /// `gain`, less what `staleness` costs once all of `invariance` holds.
+    /// `gain`, less what `staleness` costs once all of `invariance` holds. The loop may then turn out
+    /// to need no strips after all.
     pub(crate) fn net_of_strips(
         &self,
         cx: &mut Context,
-        staleness: Staleness,
+        staleness: &mut Staleness,
         invariance: Rc<Invariance>,
         mut gain: Gain,
     ) -> Gain {
-        if staleness != Staleness::Bounded {
-            let (body, evolution) = (self.body(), ScalarEvolution::new(self.body(), invariance));
-            // Rotation takes a test at the top to the bottom.
-            let mut ends = [body.latch(), body.header].into_iter();
-            match ends.any(|it| {
-                evolution
-                    .counted_exit(cx, it)
-                    .is_some_and(|it| can_fuse(cx, &it, 1))
-            }) {
-                true => gain.entry_cost += ENTRY_COST,
-                false => gain.per_iteration -= COUNTER_COST,
-            }
+        let Staleness::Strips(length) = *staleness else {
+            return gain;
+        };
+        let (body, evolution) = (self.body(), ScalarEvolution::new(self.body(), invariance));
+        let exits = evolution.counted_exits(cx);
+        // Rotation takes a test at the top to the bottom.
+        let is_last = |exit: &CountedExit| [body.latch(), body.header].contains(&exit.block());
+        if max_iterations(cx, &evolution, &exits).is_some_and(|most| most <= length.into()) {
+            *staleness = Staleness::Bounded;
+        } else if exits
+            .iter()
+            .any(|exit| is_last(exit) && can_fuse(cx, exit, length))
+        {
+            gain.entry_cost += ENTRY_COST;
+        } else {
+            gain.per_iteration -= COUNTER_COST;
         }
         gain
     }

@@ -81,12 +81,12 @@ struct Plan {
 }
 
 impl Plan {
-    fn pays_for_strips(&self, cx: &mut Context, lp: &Loop) -> bool {
+    fn pays_for_strips(&mut self, cx: &mut Context, lp: &Loop) -> bool {
         let gain = Gain {
             per_iteration: self.shared_gain,
             ..Gain::default()
         };
-        (lp.net_of_strips(cx, self.staleness, self.invariance.clone(), gain)).pays(None)
+        (lp.net_of_strips(cx, &mut self.staleness, self.invariance.clone(), gain)).pays(None)
     }
 
     fn apply(self, cx: &mut Context, lp: &Loop) {

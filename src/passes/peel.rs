@@ -213,7 +213,7 @@ impl Planner<'_, '_> {
             return None;
         }
         // Whichever pass then moves a shared access needs strips.
-        let needed = self
+        let mut needed = self
             .staleness
             .and_then(Result::ok)
             .unwrap_or(Staleness::Bounded);
@@ -224,7 +224,7 @@ impl Planner<'_, '_> {
                 entry_cost: 0.0,
                 growth: copies * size,
             };
-            lp.net_of_strips(cx, needed, invariance.clone(), gain)
+            lp.net_of_strips(cx, &mut needed, invariance.clone(), gain)
         };
         let (plain, warmed) = (gain_of(0, 1), gain_of(best, 2));
         if plain.pays(None) {

@@ -29,7 +29,10 @@ pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
         let again = cx.add_reentry(&mut body);
         let tail = cx.divert(&body, &starts, again);
         cx.set_role(tail.blocks(), Role::Fallback);
-        tail.blocks().iter().for_each(|&block| cx.set_cold(block));
+        for &block in tail.blocks() {
+            cx.set_cold(block);
+            cx.tables.block_marks[block].fallback = true;
+        }
     }
 }
 

@@ -10,9 +10,9 @@
 //! - Its e-graph computes a constant, or a sum with one, again in each block that uses it, and moves
 //!   terms across comparisons. So bounds, float constants and the next values of counters are
 //!   [pinned](pin).
-//! - Its register allocator weighs a live range as a whole, and treats the values that block
-//!   parameters join as one. A value that a loop uses all the time may so go to the stack because
-//!   it also lives through a call, or through much other code. So live ranges are [split].
+//! - Its register allocator treats all the values that block parameters join as one. If any of them
+//!   is live across a call, they may all go to the stack, also inside a loop that calls nothing. So
+//!   the live ranges of floats are [split] at the loop's entry and exits.
 //!
 //! Both keep every value as it was. The cost is linear in the size of the loop.
 
@@ -28,22 +28,13 @@ use cranelift_codegen::ir::types::{F32, F64};
 use cranelift_codegen::ir::{InstBuilder, Type, Value};
 use cranelift_codegen::settings::OptLevel;
 
-/// A use that fewer iterations run does not deserve a register.
-const MIN_FREQUENCY: f32 = 0.2;
-
 pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     let is_optimized = cx.isa().flags().opt_level() != OptLevel::None;
     if !is_optimized || !cx.may_speculate() || cx.isa().pointer_bits() < 64 || has_hot_call(cx, lp)
     {
         return;
     }
-    let steps: [fn(&mut Context, &mut Loop); 4] = [
-        pin::counters,
-        split::floats,
-        split::invariants,
-        pin::invariants,
-    ];
-    for step in steps {
+    for step in [pin::counters, split::floats, pin::invariants] {
         step(cx, lp);
         lp.refresh(cx);
     }

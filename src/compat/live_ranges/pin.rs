@@ -1,6 +1,6 @@
 //! Hides values from Cranelift's e-graph, so that they are computed once, where we put them.
 
-use super::{MIN_FREQUENCY, is_float, opaque};
+use super::{is_float, opaque};
 use crate::context::Context;
 use crate::cost::Pressure;
 use crate::ir::{self, Test};
@@ -8,6 +8,9 @@ use crate::loops::{Body, Loop};
 use crate::remark::Transform;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use rustc_hash::FxHashMap;
+
+/// A use that fewer iterations run does not deserve a register.
+const MIN_FREQUENCY: f32 = 0.2;
 
 /// The comparison that the branch at the end of `block` tests, if `block` makes it.
 fn comparison(cx: &Context, block: Block) -> Option<Inst> {

@@ -100,12 +100,12 @@ impl ScalarEvolution {
         let leaves = SmallVec::<[Value; 4]>::from(cx.tables.aliases.numbering.leaves(number.base));
         for leaf in leaves {
             match cx.func().dfg.value_def(leaf) {
+                _ if self.invariance.contains(cx.func(), leaf) => {}
                 ValueDef::Param(block, position) if block == self.body.header => {
                     let arg = cx.arg(self.body.entry_edge(), position)?;
                     entered.push((leaf, cx.number(arg)));
                 }
-                _ if self.body.defines(cx.func(), leaf) => return None,
-                _ => {}
+                _ => return None,
             }
         }
         cx.tables.aliases.numbering.substitute(number, ty, &entered)

@@ -252,7 +252,7 @@ impl Planner<'_, '_> {
         let staleness = (*self.staleness.get_or_insert_with(|| lp.staleness(cx)))?;
         if staleness != Staleness::Bounded && !self.strips_pay {
             self.strips_pay = lp
-                .net_of_strips(cx, staleness, lp.invariance(cx), gain)
+                .net_of_strips(cx, &mut { staleness }, lp.invariance(cx), gain)
                 .pays(None);
         }
         match staleness {

@@ -66,7 +66,11 @@ pub(super) fn of(
     let func = cx.func();
     let test = Test::of(func, inst).filter(|_| !cx.is_cold(ir::block_of(func, inst)))?;
     let passes_if = test.survives_if.or_else(|| guarded_exit(cx, body, inst))?;
+    let exit = body
+        .exit_of(cx, ir::block_of(func, inst))
+        .filter(|_| test.survives_if.is_none());
     let mut search = Search {
+        resumes: exit.is_some_and(|(exit, _)| cx.tables.block_marks[exit.target(func)].fallback),
         evolution,
         is_counted,
         connectives: 0,
@@ -81,6 +85,8 @@ pub(super) fn of(
 struct Search<'a> {
     evolution: &'a ScalarEvolution,
     is_counted: bool,
+    /// Whether the loop is entered again after the test fails.
+    resumes: bool,
     connectives: u32,
 }
 
@@ -138,8 +144,9 @@ impl Search<'_> {
             |it: &Recurrence| it.moves() && it.step.as_constant().is_none_or(|step| step > 0);
         let cc = match cc {
             _ if is_in_step => cc,
-            // A counter that must not meet a limit is expected to stay short of it.
-            IntCC::NotEqual if lhs.moves() != rhs.moves() => {
+            // A counter that must not meet a limit is expected to stay short of it, unless
+            // meeting it only makes room for more.
+            IntCC::NotEqual if lhs.moves() != rhs.moves() && !self.resumes => {
                 match rises(&lhs) || rhs.moves() && !rises(&rhs) {
                     true => IntCC::UnsignedLessThan,
                     false => IntCC::UnsignedGreaterThan,

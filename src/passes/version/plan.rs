@@ -137,11 +137,11 @@ fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refu
     if may_end_early && (costs_registers || !gain.pays(Some(EARLY_END))) {
         return Err(Some(Reason::Unprofitable.into()));
     }
-    let staleness = match cells.reuses_shared {
+    let mut staleness = match cells.reuses_shared {
         true => lp.staleness(cx).map_err(|reason| Some(reason.into()))?,
         false => Staleness::Bounded,
     };
-    let gain = lp.net_of_strips(cx, staleness, evolution.invariance(), gain);
+    let gain = lp.net_of_strips(cx, &mut staleness, evolution.invariance(), gain);
     // The test of the count is one more branch that varying counts will upset.
     let upset = Gain {
         entry_cost: gain.entry_cost + MISPREDICTION,
