@@ -3,7 +3,7 @@
 use crate::cost::vector::{Fusion, Selection, VECTOR_BYTES, VectorUnit};
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
-use cranelift_codegen::ir::types::{I8, I8X16, I32};
+use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -31,6 +31,8 @@ pub(super) enum Op {
     Scalar(Value, u32),
     /// A value that the user of the code binds.
     Input(u32),
+    /// The address of this many bytes that nothing reads.
+    Scratch(u32),
     /// Takes the pointer.
     Load(Place),
     /// Takes the value and the pointer.
@@ -84,6 +86,8 @@ pub(super) struct Code {
     pub unit: VectorUnit,
     pub entries: PrimaryMap<Reg, Entry>,
     pub steps: Vec<Step>,
+    /// Whether what is added now runs too seldom to count in the price.
+    pub is_rare: bool,
     interned: FxHashMap<(Op, Type, Regs), Reg>,
 }
 
@@ -93,6 +97,7 @@ impl Code {
             unit,
             entries: PrimaryMap::new(),
             steps: Vec::new(),
+            is_rare: false,
             interned: FxHashMap::default(),
         }
     }
@@ -114,7 +119,7 @@ impl Code {
             op,
             ty,
             args: key.2.clone(),
-            cost,
+            cost: cost.map(|cost| if self.is_rare { 0 } else { cost }),
             is_invariant,
         });
         if !is_access {
@@ -151,6 +156,17 @@ impl Code {
 
     pub fn input(&mut self, ty: Type) -> Reg {
         self.add(Op::Input(self.entries.len() as u32), ty, &[], Some(0))
+    }
+
+    /// `pointer` if `condition` is not zero, and else the address of `bytes` bytes that do not matter.
+    pub fn pointer_if(&mut self, condition: Reg, pointer: Reg, bytes: usize) -> Reg {
+        let scratch = self.add(Op::Scratch(bytes as u32), I64, &[], Some(1));
+        self.add(
+            Op::Apply(Opcode::Select),
+            I64,
+            &[condition, pointer, scratch],
+            Some(2),
+        )
     }
 
     /// A load, which must still be given a [`Step`].
@@ -241,11 +257,17 @@ impl Code {
     }
 
     pub fn icmp(&mut self, cc: IntCC, ty: Type, a: Reg, b: Reg) -> Reg {
-        let (args, cost) = (
-            self.cast_all(&[a, b], ty),
-            self.unit.comparison_cost(cc, ty),
-        );
-        self.add(Op::Icmp(cc), ty, &args, Some(cost))
+        let args = self.cast_all(&[a, b], ty);
+        match ty.is_vector() {
+            true => self.add(
+                Op::Icmp(cc),
+                ty,
+                &args,
+                Some(self.unit.comparison_cost(cc, ty)),
+            ),
+            // It becomes part of a branch.
+            false => self.add(Op::Icmp(cc), I8, &args, Some(0)),
+        }
     }
 
     pub fn fcmp(&mut self, cc: FloatCC, ty: Type, a: Reg, b: Reg) -> Reg {

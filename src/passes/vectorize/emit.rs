@@ -11,7 +11,8 @@ use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::{I64X2, INVALID};
 use cranelift_codegen::ir::{
-    Block, BlockArg, Endianness, Inst, InstBuilder, MemFlagsData, Opcode, TrapCode, Type, Value,
+    Block, BlockArg, Endianness, Inst, InstBuilder, MemFlagsData, Opcode, StackSlotData,
+    StackSlotKind, TrapCode, Type, Value,
 };
 use smallvec::SmallVec;
 
@@ -168,6 +169,15 @@ fn compute(at: &mut FuncCursor, op: Op, ty: Type, args: &[Value]) -> Value {
             at.ins().vconst(ty, constant)
         }
         (Op::Const(bits), _) => edit::integer(at, ty, bits as i64),
+        (Op::Scratch(bytes), _) => {
+            let slot = at.func.create_sized_stack_slot(StackSlotData::new(
+                StackSlotKind::ExplicitSlot,
+                bytes,
+                0,
+            ));
+            at.ins().stack_addr(ty, slot, 0)
+        }
+        (Op::Apply(Opcode::Select), &[condition, a, b]) => at.ins().select(condition, a, b),
         (Op::Apply(Opcode::Bitcast), &[a]) => cast(at, ty, a),
         (Op::Apply(opcode), _) => apply(at, opcode, ty, args),
         (Op::Fused(fusion), _) => fuse(at, fusion, ty, args),

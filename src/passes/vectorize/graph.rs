@@ -73,10 +73,18 @@ pub(super) fn is_lane(ty: Type) -> bool {
     ir::is_word(ty) || ty == types::F32 || ty == types::F64
 }
 
+/// How many nodes under some expression are wider than the part of it that is needed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Leaves {
+    None,
+    One(Node),
+    Many,
+}
+
 struct Entry {
     kind: Kind,
     ty: Type,
-    /// Read as signed.
+    /// Read as signed, or else as unsigned if only that gives one interval.
     range: Range,
     /// The positions of the carried parameters on which it depends.
     carried: u64,
@@ -86,9 +94,9 @@ struct Entry {
 pub(super) struct Graph {
     entries: PrimaryMap<Node, Entry>,
     interned: FxHashMap<(Kind, Type), Node>,
-    /// The answers of [`Self::truncate`] and [`Self::is_narrow`].
+    /// The answers of [`Self::truncate`] and [`Self::leaves_wider_than`].
     pub truncations: FxHashMap<(Node, Type), Node>,
-    pub narrowness: FxHashMap<(Node, Type), bool>,
+    pub wide_leaves: FxHashMap<(Node, Type), Leaves>,
 }
 
 impl Graph {
@@ -174,11 +182,9 @@ impl Graph {
     /// The values that the integer `node` can take, read as signed or not.
     pub fn range(&self, node: Node, signed: bool) -> Range {
         let Entry { range, ty, .. } = self.entries[node];
-        match range {
-            _ if signed || range.0 >= 0 => range,
-            (low, high) if high < 0 => (low + (1 << ty.bits()), high + (1 << ty.bits())),
-            _ => limits(ty, false),
-        }
+        let (all, modulus) = (limits(ty, signed), 1 << ty.bits());
+        let readings = [0, modulus, -modulus].map(|shift| (range.0 + shift, range.1 + shift));
+        (readings.into_iter().find(|&it| lies_in(it, all))).unwrap_or(all)
     }
 
     /// Whether cutting `node` to `ty` and extending it again would leave it as it is.
@@ -186,11 +192,15 @@ impl Graph {
         lies_in(self.range(node, signed), limits(ty, signed))
     }
 
-    /// The values, read as signed, that `kind` can take in the integer type `ty`.
+    /// The values that `kind` can take in the integer type `ty`, under one of the two readings.
     pub fn range_of(&self, kind: Kind, ty: Type) -> Range {
-        let all = limits(ty, true);
-        let range = self.unwrapped_range(kind);
-        range.filter(|&range| lies_in(range, all)).unwrap_or(all)
+        let fits = |&range: &Range| {
+            [true, false]
+                .iter()
+                .any(|&it| lies_in(range, limits(ty, it)))
+        };
+        let range = self.unwrapped_range(kind).filter(fits);
+        range.unwrap_or(limits(ty, true))
     }
 
     fn unwrapped_range(&self, kind: Kind) -> Option<Range> {
@@ -211,8 +221,10 @@ impl Graph {
             _ => return None,
         };
         let ((a0, a1), (b0, b1), shift) = (signed(a), signed(b), self.as_constant(b));
+        // A sum is the same however its terms are read.
+        let [x, y] = [a, b].map(|node| self.entries[node].range);
         Some(match opcode {
-            Iadd => (a0 + b0, a1 + b1),
+            Iadd => (x.0 + y.0, x.1 + y.1),
             Isub => (a0 - b1, a1 - b0),
             Imul => {
                 let corners = [a0 * b0, a0 * b1, a1 * b0, a1 * b1];

@@ -445,8 +445,19 @@ impl Graph {
             let flipped = self.binary(Bxor, quotient, sign);
             return Some(self.binary(Isub, flipped, sign));
         }
+        let bits = shift + 1;
         match divisor.count_ones() {
             1 => Some(self.binary_with(Ushr, a, shift)),
+            // For 255 and its kin, 1/255 is 1/256 + 1/256^2 + ..., of which two terms are enough.
+            ones if i64::from(ones) == bits
+                && high <= i128::from(divisor).pow(2)
+                && 2 * bits <= ty.bits().into() =>
+            {
+                let part = self.binary_with(Ushr, a, bits);
+                let sum = self.binary(Iadd, a, part);
+                let sum = self.binary_with(Iadd, sum, 1);
+                Some(self.binary_with(Ushr, sum, bits))
+            }
             _ => self.divide_by_product(a, high, divisor),
         }
     }

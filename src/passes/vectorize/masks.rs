@@ -198,6 +198,59 @@ impl Widener<'_> {
         })
     }
 
+    /// Two scalars: one that is not zero if `condition` holds in some lane, and one that is not zero
+    /// if it holds in some but not all.
+    pub fn agreement(&mut self, condition: Node) -> Option<[Reg; 2]> {
+        if let (bits, true) = self.any(condition, !self.code.unit.neon)? {
+            let [one, most] = [1, (1 << self.iterations) - 2].map(|it| self.code.constant(I32, it));
+            let others = self.code.apply(Isub, I32, &[bits, one]);
+            return Some([
+                bits,
+                self.code.icmp(IntCC::UnsignedLessThan, I32, others, most),
+            ]);
+        }
+        let opposite = self.graph.not(condition);
+        let (some, not_all) = (self.any(condition, false)?.0, self.any(opposite, false)?.0);
+        Some([some, self.code.apply(Band, I8, &[some, not_all])])
+    }
+
+    /// A scalar that is not zero if `condition` holds in every lane.
+    pub fn all(&mut self, condition: Node) -> Option<Reg> {
+        let (seen, wanted) = match self.any(condition, !self.code.unit.neon)? {
+            (bits, true) => (bits, (1 << self.iterations) - 1),
+            _ => {
+                let opposite = self.graph.not(condition);
+                (self.any(opposite, false)?.0, 0)
+            }
+        };
+        let ty = self.code.ty(seen);
+        let wanted = self.code.constant(ty, wanted);
+        Some(self.code.icmp(IntCC::Equal, ty, seen, wanted))
+    }
+
+    /// For each lane, a scalar that is not zero if `condition` holds there.
+    pub fn flags(&mut self, condition: Node) -> Option<Regs> {
+        let (mask, bits) = (
+            self.mask(&[condition])?,
+            self.any(condition, !self.code.unit.neon)?,
+        );
+        let (ty, code) = (integers(mask.size), &mut self.code);
+        let flags = (0..self.iterations).map(|lane| {
+            if let (bits, true) = bits {
+                let bit = code.constant(I32, 1 << lane);
+                return code.apply(Band, I32, &[bits, bit]);
+            }
+            let (reg, byte) = locate(&mask.regs, lane, mask.size);
+            let reg = if mask.is_inverted {
+                code.apply(Bnot, ty, &[reg])
+            } else {
+                reg
+            };
+            code.extract(reg, byte / mask.size, ty.lane_type())
+        });
+        Some(flags.collect())
+    }
+
     /// A scalar that is not zero if `condition` holds in some lane. The flag tells whether it has
     /// a bit for each iteration in turn, which is tried only if `wants_bits`.
     pub fn any(&mut self, condition: Node, wants_bits: bool) -> Option<(Reg, bool)> {

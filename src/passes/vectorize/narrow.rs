@@ -7,9 +7,9 @@
 //!
 //! An operation on extended values is made in the narrowest type that holds its operands and
 //! result. A truncation moves towards the leaves, through operations whose low bits depend only on
-//! low bits, if it then meets nothing but extensions and constants.
+//! low bits, if at most one value is then left to cut.
 
-use super::graph::{Graph, Kind, Node, lies_in, limits};
+use super::graph::{Graph, Kind, Leaves, Node, lies_in, limits};
 use crate::ir;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::Type;
@@ -68,7 +68,7 @@ impl Graph {
             .into_iter()
             .filter(|it| ty.bits() < it.bits() && it.bits() < from.bits());
         // A narrow accumulator is recognised only once its extension has gone.
-        let may_sink = self.carried(node) != 0 || self.is_narrow(node, ty);
+        let may_sink = self.carried(node) != 0 || self.leaves_wider_than(node, ty) != Leaves::Many;
         match kind {
             Kind::Const(bits) => return self.constant(ty, bits),
             Kind::Scalar(_) | Kind::Counter(..) => return self.node(kind, ty),
@@ -112,22 +112,33 @@ impl Graph {
 
     /// Whether the low bits of `node` that fit `ty` can be computed without any wider lane.
     fn is_narrow(&mut self, node: Node, ty: Type) -> bool {
-        if let Some(&known) = self.narrowness.get(&(node, ty)) {
+        self.leaves_wider_than(node, ty) == Leaves::None
+    }
+
+    /// The nodes that would still have to be cut, if a truncation of `node` moved all the way down.
+    pub fn leaves_wider_than(&mut self, node: Node, ty: Type) -> Leaves {
+        if let Some(&known) = self.wide_leaves.get(&(node, ty)) {
             return known;
         }
-        let is_narrow = match self.kind(node) {
-            _ if self.ty(node).bits() <= ty.bits() => true,
-            Kind::Const(_) | Kind::Scalar(_) | Kind::Counter(..) => true,
-            Kind::Unary(Uextend | Sextend, inner) => self.is_narrow(inner, ty),
-            Kind::Binary(Ishl, a, b) => self.as_constant(b).is_some() && self.is_narrow(a, ty),
-            Kind::Binary(opcode, ..) if !is_modular(opcode) => false,
-            Kind::Binary(_, a, b) | Kind::Select(_, a, b) => {
-                self.is_narrow(a, ty) && self.is_narrow(b, ty)
+        let leaves = match self.kind(node) {
+            _ if self.ty(node).bits() <= ty.bits() => Leaves::None,
+            Kind::Const(_) | Kind::Scalar(_) | Kind::Counter(..) => Leaves::None,
+            Kind::Unary(Uextend | Sextend, inner) => self.leaves_wider_than(inner, ty),
+            Kind::Binary(Ishl, a, b) if self.as_constant(b).is_some() => {
+                self.leaves_wider_than(a, ty)
             }
-            _ => false,
+            Kind::Binary(opcode, ..) if !is_modular(opcode) => Leaves::One(node),
+            Kind::Binary(_, a, b) | Kind::Select(_, a, b) => {
+                match [a, b].map(|operand| self.leaves_wider_than(operand, ty)) {
+                    [Leaves::None, other] | [other, Leaves::None] => other,
+                    [a, b] if a == b => a,
+                    _ => Leaves::Many,
+                }
+            }
+            _ => Leaves::One(node),
         };
-        self.narrowness.insert((node, ty), is_narrow);
-        is_narrow
+        self.wide_leaves.insert((node, ty), leaves);
+        leaves
     }
 
     /// Whether `node` is a constant, or chooses between two, and so costs the same at any width.

@@ -348,7 +348,10 @@ impl<'a> Widener<'a> {
                 continue;
             };
             let from = vector_of(self.graph.ty(a[0]));
-            if unit.fusion_cost(fusion(false), from).is_some() {
+            // Otherwise each operand that is no constant is extended first.
+            let extensions = 1 + u32::from(self.graph.as_constant(b[0]).is_none());
+            let fused = unit.fusion_cost(fusion(false), from);
+            if fused.is_some_and(|cost| own_cost.is_none_or(|own| cost < own + extensions)) {
                 let (a, b) = (self.value(&a)?, self.value(&b)?);
                 let regs = (0..self.registers(pack, lane)).map(|at| {
                     (self.code).fuse(fusion(at % 2 == 1), from, ty, &[a[at / 2], b[at / 2]])

@@ -7,8 +7,9 @@
 //!   +--> the scalar loop
 //! ```
 
-use super::pages::{self, Position, Strips};
+use super::pages::Strips;
 use super::plan::{Latest, Plan};
+use super::room::{Position, Room};
 use super::stage::{self, Point, Replay};
 use crate::cfg::Edge;
 use crate::context::Context;
@@ -218,36 +219,33 @@ impl Builder<'_> {
         entry.block
     }
 
-    /// How many of the iterations that are left at `strip` stay within their pages.
+    /// How many of the iterations that are left at `strip` vectors may run at a stretch.
     fn strip_length(&self, cx: &mut Context, strip: &Point) -> Value {
-        let Plan {
-            iteration,
-            groups,
-            strips,
-            ..
-        } = self.plan;
-        let (mut replay, end) = (
-            Replay::new(iteration, &strip.state),
-            ir::terminator(cx.func(), strip.block),
-        );
-        let mut windows = Vec::new();
-        for window in groups
-            .windows
-            .iter()
-            .filter(|it| it.step != 0 && *strips != Strips::None)
-        {
-            let leader = iteration.streams[window.leader].access;
+        let (plan, end) = (self.plan, ir::terminator(cx.func(), strip.block));
+        if plan.strips == Strips::None && plan.obstacles.is_empty() {
+            return strip.count;
+        }
+        let mut replay = Replay::new(&plan.iteration, &strip.state);
+        let positions = plan.groups.windows.iter().map(|window| {
+            let leader = plan.iteration.streams[window.leader].access;
             let pointer = replay.value(cx, end, leader.pointer, 0);
-            windows.push(Position {
+            Position {
                 lowest: cx.insert(end, |at| {
                     edit::add_constant(at, pointer, leader.offset.into())
                 }),
                 step: window.step,
                 width: window.width,
-            });
-        }
+            }
+        });
+        let mut positions: Vec<_> = positions.collect();
         cx.insert(end, |at| {
-            pages::strip_length(at, *strips, &windows, strip.count)
+            let mut room = Room::default();
+            for &[window, obstacle] in &plan.obstacles {
+                room.stay_clear(at, positions[window], positions[obstacle]);
+            }
+            positions.retain(|it| it.step != 0 && plan.strips != Strips::None);
+            room.stay_in_pages(at, &positions, plan.strips == Strips::AfterTouch);
+            room.length(at, strip.count)
         })
     }
 

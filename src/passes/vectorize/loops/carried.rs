@@ -91,10 +91,17 @@ impl Graph {
                 ..
             } => Some(self.fcmp(FloatCC::NotEqual, candidate, candidate)),
             Update::Steady(next) => Some(match self.kind(next) {
-                Kind::Select(mask, _, b) if b == own && carried.ty.is_float() => mask,
-                Kind::Select(mask, a, _) if a == own && carried.ty.is_float() => self.not(mask),
-                _ if carried.ty.is_float() => self.truth(true),
-                _ => self.icmp(IntCC::NotEqual, next, own),
+                // A flag that has been set is not changed by being set again.
+                Kind::Select(_, a, b)
+                    if carried.ty.is_int()
+                        && self.as_constant(a).or(self.as_constant(b)).is_some() =>
+                {
+                    self.icmp(IntCC::NotEqual, next, own)
+                }
+                Kind::Select(mask, _, b) if b == own => mask,
+                Kind::Select(mask, a, _) if a == own => self.not(mask),
+                _ if carried.ty.is_int() => self.icmp(IntCC::NotEqual, next, own),
+                _ => self.truth(true),
             }),
             _ => None,
         }

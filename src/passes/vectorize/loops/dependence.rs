@@ -4,7 +4,8 @@
 //! `y` of each earlier iteration in the vector, and of the same one if `y` comes first in the body.
 //! None of those may overlap `x`. If both move by one step, that excludes a short interval of
 //! distances between them, so an array may be its own source, or lie any safe distance away.
-//! Otherwise all the bytes that they ever touch must lie apart.
+//! If a load stays in one place, as the pivot of a row does, vectors stop short of storing there.
+//! Otherwise all the bytes that the two ever touch must lie apart.
 
 use super::groups::Groups;
 use super::iteration::Stream;
@@ -53,6 +54,8 @@ pub(super) struct Dependences {
     known: Vec<Pair>,
     parallel: Vec<Pair>,
     apart: Vec<Test>,
+    /// Each window that stores, with one that loads from one place, at which its strips must stop.
+    pub obstacles: Vec<[usize; 2]>,
 }
 
 impl Pair {
@@ -85,6 +88,7 @@ impl Dependences {
             known: Vec::new(),
             parallel: Vec::new(),
             apart: Vec::new(),
+            obstacles: Vec::new(),
         };
         let aliases = cx.aliases();
         for (index, early) in groups.groups.iter().enumerate() {
@@ -111,6 +115,13 @@ impl Dependences {
                     match (a.step == b.step, a.start.base == b.start.base) {
                         (true, true) => this.known.push(pair),
                         (true, false) => this.parallel.push(pair),
+                        _ if other.step == 0 && !other.access.is_store => {
+                            let mut windows = [early.window, late.window];
+                            windows.rotate_left(usize::from(late.is_store));
+                            if !this.obstacles.contains(&windows) {
+                                this.obstacles.push(windows);
+                            }
+                        }
                         _ if this.apart.iter().any(|test| test.claim == apart) => {}
                         _ => this.apart.push(pair.test(apart)),
                     }
@@ -177,7 +188,7 @@ impl Dependences {
                 None => tests.push(pair.test(Claim::Distance(bases, excluded))),
             }
         }
-        match tests.len() <= MAX_TESTS {
+        match tests.len() + self.obstacles.len() <= MAX_TESTS {
             true => Ok(tests),
             false => Err(Reason::Unprofitable.into()),
         }

@@ -11,12 +11,15 @@
 use super::iteration::{Iteration, Stream};
 use crate::context::Context;
 use crate::ir::Linear;
-use crate::passes::vectorize::{flags_agree, graph::Node};
+use crate::passes::vectorize::{flags_agree, graph::Node, may_fault};
 use crate::remark::{Reason, Refusal};
 use smallvec::{SmallVec, smallvec};
 
 /// How far apart the streams of a window may be, unless they move further than that.
 const MAX_WIDTH: i64 = 64;
+
+/// Narrower stores have too many lanes to make one by one.
+const MIN_DIVERTED: u32 = 4;
 
 pub(super) struct Window {
     /// The stream with the lowest address, which is `start`.
@@ -47,9 +50,18 @@ pub(super) struct Group {
     pub first: usize,
     /// The lanes that make the accesses, unless all do.
     pub mask: Option<Node>,
-    /// Whether lanes load it that the scalar loop would not. Otherwise a group with a mask is
-    /// accessed if all lanes agree, and left to the scalar loop if they do not.
-    pub is_speculated: bool,
+    pub masking: Masking,
+}
+
+/// What a vector does if only some of its lanes make an access.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Masking {
+    /// It leaves those iterations to the scalar loop.
+    GivesUp,
+    /// All lanes load.
+    Speculates,
+    /// Each lane stores by itself, and those that should not store to a scratch slot instead.
+    Diverts,
 }
 
 impl Group {
@@ -61,7 +73,11 @@ impl Group {
 
     /// The mask on which all lanes must agree.
     pub fn guard(&self) -> Option<Node> {
-        self.mask.filter(|_| !self.is_speculated)
+        self.mask.filter(|_| self.masking == Masking::GivesUp)
+    }
+
+    pub fn is_speculated(&self) -> bool {
+        self.masking == Masking::Speculates
     }
 }
 
@@ -115,6 +131,7 @@ impl Groups {
             this.add(iteration, window, cell)?;
         }
         this.speculate(cx, iteration);
+        this.divert(cx, &iteration.streams);
         Ok(this)
     }
 
@@ -189,7 +206,7 @@ impl Groups {
                 cells: smallvec![cell],
                 first,
                 mask,
-                is_speculated: false,
+                masking: Masking::GivesUp,
             }),
         }
         Ok(())
@@ -207,7 +224,31 @@ impl Groups {
                 || self.groups.iter().any(is_certain)
                 || iteration.first_departure.is_none()
                     && (group.streams()).all(|it| iteration.streams[it].access.is_speculatable());
-            self.groups[index].is_speculated = is_safe && cx.may_speculate();
+            if is_safe && cx.may_speculate() {
+                self.groups[index].masking = Masking::Speculates;
+            }
+        }
+    }
+
+    /// Lets lanes store one by one where that cannot show. A fault in a later lane would find the
+    /// other stores of the earlier ones missing.
+    fn divert(&mut self, cx: &mut Context, streams: &[Stream]) {
+        let stores = streams.iter().filter(|it| it.access.is_store).count();
+        for group in self
+            .groups
+            .iter_mut()
+            .filter(|it| it.is_store && it.mask.is_some())
+        {
+            let is_exact = stores == 1
+                || group
+                    .streams()
+                    .all(|it| !may_fault(cx, &streams[it].access));
+            if is_exact
+                && group.cells.len() == 1
+                && streams[group.first].access.size() >= MIN_DIVERTED
+            {
+                group.masking = Masking::Diverts;
+            }
         }
     }
 

@@ -25,6 +25,7 @@ mod iteration;
 pub(crate) mod outer;
 mod pages;
 mod plan;
+mod room;
 mod round;
 mod stage;
 

@@ -14,12 +14,9 @@
 use super::groups::{Cell, Group, Groups};
 use super::iteration::Iteration;
 use crate::context::Context;
-use crate::edit;
 use crate::passes::vectorize::{fault_alike, may_fault};
 use crate::remark::{Reason, Refusal};
-use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Function, InstBuilder, Value};
+use cranelift_codegen::ir::Function;
 use smallvec::SmallVec;
 
 pub(super) const PAGE: i64 = 4096;
@@ -88,7 +85,7 @@ fn reads_ahead(iteration: &Iteration, groups: &Groups) -> bool {
         .any(|group| {
             let moves_freely = |it: usize| iteration.streams[it].access.is_speculatable();
             iteration.first_departure.is_some()
-                || group.is_speculated && !group.streams().all(moves_freely)
+                || group.is_speculated() && !group.streams().all(moves_freely)
         })
 }
 
@@ -138,7 +135,7 @@ fn is_in_order(func: &Function, iteration: &Iteration, groups: &Groups, faults: 
                 let precedes = iteration.dominates(streams[other].block, streams[stream].block);
                 earlier.window == group.window
                     && earlier.is_store >= group.is_store
-                    && (precedes && (earlier.mask.is_none() || !group.is_speculated)
+                    && (precedes && (earlier.mask.is_none() || !group.is_speculated())
                         || are_twins(other, stream))
             };
             if is_harmless(groups, group) || order[..index].iter().any(covers) {
@@ -149,7 +146,7 @@ fn is_in_order(func: &Function, iteration: &Iteration, groups: &Groups, faults: 
                 .first_departure
                 .is_some_and(|it| it < streams[stream].order);
             if faults[stream] && follows_store
-                || !group.is_store && (follows_exit || group.is_speculated)
+                || !group.is_store && (follows_exit || group.is_speculated())
             {
                 return None;
             }
@@ -159,66 +156,4 @@ fn is_in_order(func: &Function, iteration: &Iteration, groups: &Groups, faults: 
     };
     let firsts = touches(&scalar);
     firsts.is_some() && firsts == touches(&vector)
-}
-
-/// Where a window that moves is in the next iteration.
-pub(super) struct Position {
-    pub lowest: Value,
-    pub step: i64,
-    pub width: i64,
-}
-
-/// How many of the next `count` iterations run before one of `windows` leaves its page.
-pub(super) fn strip_length(
-    at: &mut FuncCursor,
-    strips: Strips,
-    windows: &[Position],
-    count: Value,
-) -> Value {
-    let is_touched = i64::from(strips == Strips::AfterTouch);
-    let mut furthest = SmallVec::<[((i64, i64), Value); 2]>::new();
-    for window in windows {
-        // How far into its page the window is, seen from the side from which it comes.
-        let trailing = match window.step > 0 {
-            true => edit::add_constant(at, window.lowest, -is_touched * window.step),
-            false => {
-                let highest = edit::add_constant(
-                    at,
-                    window.lowest,
-                    window.width - 1 - is_touched * window.step,
-                );
-                at.ins().bnot(highest)
-            }
-        };
-        let within = edit::integer(at, I64, PAGE - 1);
-        let (shape, offset) = (
-            (window.step.abs(), window.width),
-            at.ins().band(trailing, within),
-        );
-        match furthest.iter_mut().find(|it| it.0 == shape) {
-            Some((_, other)) => *other = at.ins().umax(*other, offset),
-            None => furthest.push((shape, offset)),
-        }
-    }
-    let mut least = None;
-    for ((step, width), offset) in furthest {
-        let limit = edit::integer(at, I64, PAGE - width + (1 - is_touched) * step);
-        let bytes = at.ins().isub(limit, offset);
-        // A reciprocal that is rounded down can only shorten the strip.
-        let (scaled, shift) = match step.count_ones() {
-            1 => (bytes, step.ilog2().into()),
-            _ => {
-                let reciprocal = edit::integer(at, I64, (1 << 20) / step);
-                (at.ins().imul(bytes, reciprocal), 20)
-            }
-        };
-        let shift = edit::integer(at, I64, shift);
-        let iterations = at.ins().sshr(scaled, shift);
-        least = Some(least.map_or(iterations, |least| at.ins().smin(least, iterations)));
-    }
-    least.map_or(count, |least| {
-        let zero = edit::integer(at, I64, 0);
-        let room = at.ins().smax(least, zero);
-        at.ins().umin(count, room)
-    })
 }

@@ -39,6 +39,7 @@ pub(super) struct Plan {
     pub strips: Strips,
     pub counted: Vec<CountedExit>,
     pub tests: Vec<Test>,
+    pub obstacles: Vec<[usize; 2]>,
     /// The vector loops. Each takes as many iterations as it can from the one before it.
     pub stages: Vec<Round>,
     /// Whether vectors may give up although the loop goes on.
@@ -87,6 +88,7 @@ impl Plan {
             strips: Strips::None,
             counted,
             tests: Vec::new(),
+            obstacles: Vec::new(),
             stages: Vec::new(),
             is_unsure: false,
             lead_in: 0,
@@ -106,6 +108,7 @@ impl Plan {
         {
             return Err(Reason::Unbounded.into());
         }
+        plan.obstacles = dependences.obstacles;
         plan.weigh(lp.size(cx));
         if most.is_some_and(|most| most < plan.least_iterations.into()) {
             return Err(Reason::Short.into());
@@ -181,11 +184,16 @@ impl Plan {
     fn unrolling(&self, round: &Round) -> usize {
         let fits = |&times: &usize| times as u32 * round.price.repeated <= MAX_ROUND_COST;
         // Each copy would have branches of its own.
-        let may_leave = self.is_unsure || self.iteration.first_departure.is_some();
-        let factors = [4, 2]
+        let is_masked = self
+            .groups
+            .groups
+            .iter()
+            .any(|it| it.is_store && it.mask.is_some());
+        let branches = is_masked || self.is_unsure || self.iteration.first_departure.is_some();
+        let mut factors = [4, 2]
             .into_iter()
-            .filter(|_| !(may_leave && self.has_stores()));
-        factors.into_iter().find(fits).unwrap_or(1)
+            .skip(usize::from(branches && self.has_stores()));
+        factors.find(fits).unwrap_or(1)
     }
 
     fn build(
@@ -347,7 +355,7 @@ impl Plan {
 
     /// Whether a copy of the scalar loop runs between strips.
     pub fn takes_steps(&self) -> bool {
-        self.strips != Strips::None || self.is_unsure
+        self.strips != Strips::None || self.is_unsure || !self.obstacles.is_empty()
     }
 
     fn weigh(&mut self, scalar_size: usize) {
@@ -360,7 +368,7 @@ impl Plan {
         let strip = match self.strips {
             Strips::None => 0,
             _ => 10 + 4 * self.groups.windows.len(),
-        };
+        } + 8 * self.obstacles.len();
         let vectors: usize = self.stages.iter().map(|round| round.price.size).sum();
         let mut gain = Gain {
             per_iteration: self.cost(None) - self.cost(Some(last)),

@@ -1,13 +1,13 @@
 //! The code for one round of a vector loop: one vector of iterations, or a few in turn.
 
 use super::carried::Accumulator;
-use super::groups::{Group, Groups};
+use super::groups::{Group, Groups, Masking};
 use super::iteration::Iteration;
 use crate::cost::vector::VectorUnit;
 use crate::passes::vectorize::code::{Code, Place, Price, Reg, Regs, Step};
 use crate::passes::vectorize::graph::Node;
-use crate::passes::vectorize::widen::{Pack, Widener};
-use cranelift_codegen::ir::types::{I8, I64};
+use crate::passes::vectorize::widen::{Pack, Widener, locate};
+use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Function, Opcode};
 use smallvec::smallvec;
 
@@ -183,12 +183,7 @@ impl Builder<'_> {
     /// Leaves if only some lanes access `group`.
     fn require_agreement(&mut self, group: &Group) -> Option<()> {
         if let Some(mask) = group.guard() {
-            let others = self.widener.graph.not(mask);
-            let [some, not_all] = [mask, others].map(|mask| self.widener.any(mask, false));
-            let mixed = self
-                .widener
-                .code
-                .apply(Opcode::Band, I8, &[some?.0, not_all?.0]);
+            let [_, mixed] = self.widener.agreement(mask)?;
             self.leave(mixed, false);
         }
         Some(())
@@ -226,7 +221,7 @@ impl Builder<'_> {
 
     fn push(&mut self, group: &Group, accesses: Regs) -> Option<()> {
         let guard = match group.guard() {
-            Some(mask) => Some(self.widener.any(mask, false)?.0),
+            Some(mask) => Some(self.widener.agreement(mask)?[0]),
             None => None,
         };
         self.widener
@@ -274,11 +269,11 @@ impl Builder<'_> {
             .map(|cell| cell.stored)
             .collect::<Option<_>>()?;
         let size = self.widener.size_of(pack[0]);
-        let record = size * pack.len();
-        if record as u64 != self.groups.windows[group.window].step.unsigned_abs() {
-            // The gaps are not ours to write.
-            let mut stores = Regs::new();
-            for (cell, node) in group.cells.iter().zip(pack) {
+        let has_gaps =
+            (size * pack.len()) as u64 != self.groups.windows[group.window].step.unsigned_abs();
+        let mut stores = Regs::new();
+        if has_gaps {
+            for (cell, &node) in group.cells.iter().zip(&pack) {
                 let regs = self.widener.value(&[node])?;
                 for (lane, offset) in lanes.iter().enumerate() {
                     let place = place.plus(offset + (cell.offset - group.cells[0].offset) as usize);
@@ -289,16 +284,48 @@ impl Builder<'_> {
                     );
                 }
             }
-            return self.push(group, stores);
+        } else {
+            let (regs, code) = (self.widener.value(&pack)?, &mut self.widener.code);
+            // The order of the records is that of the lanes, or its reverse, which is its own inverse.
+            let element = |at: usize| lanes[at / pack.len()] / size + at % pack.len();
+            let count = lanes.len() * pack.len();
+            let regs = code.arrange(count, size, |at| locate(&regs, element(at), size));
+            stores = code.store_bytes(pointer, place, &regs, count * size);
         }
-        let (regs, code) = (self.widener.value(&pack)?, &mut self.widener.code);
-        // The order of the records is that of the lanes, or its reverse, which is its own inverse.
-        let element = |at: usize| lanes[at / pack.len()] / size + at % pack.len();
-        let count = lanes.len() * pack.len();
-        let regs = code.arrange(count, size, |at| {
-            crate::passes::vectorize::widen::locate(&regs, element(at), size)
-        });
-        let stores = code.store_bytes(pointer, place, &regs, count * size);
-        self.push(group, stores)
+        let (Some(mask), Masking::Diverts) = (group.mask, group.masking) else {
+            return self.push(group, stores);
+        };
+        let ([_, mixed], all) = (self.widener.agreement(mask)?, self.widener.all(mask)?);
+        let regs = self.widener.value(&pack)?;
+        self.widener.code.is_rare = true;
+        let (flags, code) = (self.widener.flags(mask)?, &mut self.widener.code);
+        let offset = code.constant(I64, place.offset as u128);
+        let lowest = code.apply(Opcode::Iadd, I64, &[pointer, offset]);
+        let diverted = lanes
+            .iter()
+            .zip(flags)
+            .enumerate()
+            .map(|(lane, (&offset, flag))| {
+                let pointer =
+                    code.pointer_if(flag, lowest, lanes[0].max(lanes[lanes.len() - 1]) + size);
+                code.store_lane(
+                    pointer,
+                    Place {
+                        offset: offset as i32,
+                        ..place
+                    },
+                    &regs,
+                    lane,
+                    size,
+                )
+            });
+        let arms = [(all, stores), (mixed, diverted.collect())];
+        code.steps
+            .extend(arms.map(|(guard, accesses)| Step::Access {
+                guard: Some(guard),
+                accesses,
+            }));
+        code.is_rare = false;
+        Some(())
     }
 }

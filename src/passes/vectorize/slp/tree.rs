@@ -20,8 +20,8 @@ const MAX_DEPTH: u32 = 16;
 const MAX_INSTS: usize = 256;
 
 /// Vectors must save this many slots, and this share of the scalar code.
-const MIN_GAIN: f32 = 2.0;
-const MIN_SHARE: f32 = 0.15;
+const MIN_GAIN: f32 = 1.0;
+const MIN_SHARE: f32 = 0.1;
 
 /// Loads that become one or a few.
 struct Cluster {

@@ -1,6 +1,6 @@
 //! What a lane computes: arithmetic as C widens it, the idioms of signal and image code, and floats.
 
-use super::{ARRAYS, Kernel};
+use super::{ARRAYS, Array, Kernel};
 use crate::testing::dice::Dice;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
@@ -98,7 +98,19 @@ impl Kernel<'_> {
             3 => dice.range(0, fields - 1),
             _ => self.field % fields,
         };
-        let value = self.load(array, element);
+        let value = if dice.chance(6) {
+            // One element for all iterations, which a store may reach on its way.
+            let Array { ty, flags, .. } = self.style.arrays[array];
+            self.locate();
+            self.b.ins().load(
+                ty,
+                flags,
+                self.params[array],
+                dice.range(0, 20) as i32 * ty.bytes() as i32,
+            )
+        } else {
+            self.load(array, element)
+        };
         self.convert(value, ty, signed)
     }
 

@@ -9,7 +9,8 @@ use crate::ir::Linear;
 use crate::lineage::Role;
 use crate::loops::{Body, Guard, Recurrence, ScalarEvolution};
 use crate::passes::vectorize::emit::Emitter;
-use crate::passes::vectorize::loops::pages::{self, PAGE, Position, Strips};
+use crate::passes::vectorize::loops::pages::PAGE;
+use crate::passes::vectorize::loops::room::{Position, Room};
 use crate::passes::vectorize::loops::stage::Point;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
@@ -72,7 +73,9 @@ pub(super) fn apply(
                     }
                 });
             let positions: Vec<_> = positions.collect();
-            pages::strip_length(at, Strips::AfterTouch, &positions, point.count)
+            let mut room = Room::default();
+            room.stay_in_pages(at, &positions, true);
+            room.length(at, point.count)
         });
         beyond = Some(cx.append(point.block, |at| at.ins().isub(point.count, length)));
         (point.count, touch) = (length, Some(entry.block));
