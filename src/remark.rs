@@ -41,7 +41,7 @@ described! {
         MergeLoad = "merge-load": "replace a load with a value from each path to it",
         CarryLoad = "carry-load": "replace a load with a value from the previous trip",
         ExpandCall = "expand-call": "replace a short copy, fill or comparison with loads and stores",
-        CombineStores = "combine-stores": "make one store of two neighbouring stores of constants",
+        RemoveCopy = "remove-copy": "use one place for both sides of a copy into a stack slot",
         RemoveStore = "remove-store": "remove a store that nothing observes",
         Simplify = "simplify": "fold constants, and compute each value once",
         RemoveCheck = "remove-check": "remove a test whose outcome is known",

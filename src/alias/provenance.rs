@@ -289,10 +289,9 @@ impl Provenance {
         if !self.active {
             return Origin::UNKNOWN;
         }
-        // An alias may lead to a newer value, which has not been traced.
-        match self.origins[func.dfg.resolve_aliases(value)] {
+        match self.origins[value] {
             origin if origin.is_traced() => origin,
-            _ => self.origins[value],
+            _ => self.origins[func.dfg.resolve_aliases(value)],
         }
     }
 

@@ -3,7 +3,6 @@
 pub(crate) mod checks;
 pub(crate) mod cleanup;
 pub(crate) mod cold;
-pub(crate) mod combine_stores;
 pub(crate) mod dead_stores;
 pub(crate) mod demote;
 pub(crate) mod dispatch;

@@ -103,7 +103,6 @@ pass_table! {
     UNSWITCH: "unswitch", InnerLoop, Splits, unswitch::run, "Decide invariant tests ahead of loops";
     MERGE_LOADS: "merge-loads", Function, Keeps, loads::merge::run, "Replace loads with values from each path, or from the previous trip";
     DEAD_STORES: "dead-stores", Function, Keeps, dead_stores::run, "Remove stores that nothing observes";
-    COMBINE_STORES: "combine-stores", Function, Keeps, combine_stores::run, "Make one store of neighbouring stores of constants";
     VECTORIZE_OUTER: "vectorize-outer", EachLoop, Splits, vectorize::loops::outer::run, "Run the columns of a loop nest in the lanes of vectors";
     VECTORIZE: "vectorize", InnerLoop, Splits, vectorize::loops::run, "Run the iterations of inner loops in the lanes of vectors";
     SLP: "slp", Function, Keeps, vectorize::slp::run, "Merge adjacent stores, and what they store, into vectors";
@@ -177,7 +176,6 @@ const FINISH: &[&Pass] = &[
     &VECTORIZE,
     &MERGE_LOADS,
     &DEAD_STORES,
-    &COMBINE_STORES,
     &CLEANUP,
     &UNROLL,
     &SLP,

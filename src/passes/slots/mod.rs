@@ -18,6 +18,7 @@
 //! | Step | Finds |
 //! |---|---|
 //! | `survey` | The sites, in one sweep |
+//! | `choices`, `coalesce` | Addresses and copies that keep slots in memory, and can go first |
 //! | `pieces` | Where to cut |
 //! | `profit` | Which pieces stay in memory |
 //! | `reaching` | The joins, and the definition that each position sees |
@@ -29,6 +30,8 @@
 //! free another whose address it held, and then the pass repeats.
 
 mod addresses;
+mod choices;
+mod coalesce;
 mod pieces;
 mod profit;
 mod reaching;
@@ -52,11 +55,16 @@ use reaching::{Flow, Reaching};
 use survey::{Kind, Survey};
 use values::{Input, Node, Values};
 
-/// How long a chain of slots that hold each other's addresses is followed.
-const MAX_ROUNDS: usize = 6;
+/// How long a chain of slots that hold each other's addresses, or are copies of each other, is followed.
+const MAX_ROUNDS: usize = 8;
 
 /// How often a plan is made again with fewer pieces.
 const MAX_PLANS: usize = 4;
+
+/// Growth up to this size is never out of proportion. Beyond it, a piece may add this much for each
+/// of its sites: a parameter that many edges pass costs as many moves.
+const SMALL_GROWTH: usize = 4000;
+const GROWTH_PER_SITE: usize = 24;
 
 /// The steps that placing the joins may take, for each instruction and to begin with.
 const STEPS_PER_INST: usize = 24;
@@ -70,7 +78,7 @@ pub(crate) fn run(cx: &mut Context) {
     cx.delete_dead_blocks();
     let edits = cx.edits;
     for round in 0..MAX_ROUNDS {
-        if !promote(cx, round == 0) {
+        if !promote(cx, round) {
             break;
         }
     }
@@ -81,7 +89,7 @@ pub(crate) fn run(cx: &mut Context) {
 }
 
 /// Returns whether another round may find more.
-fn promote(cx: &mut Context, is_first: bool) -> bool {
+fn promote(cx: &mut Context, round: usize) -> bool {
     cx.trace_pointers();
     let structure = cx.structure();
     let (cycles, frequencies) = (
@@ -89,6 +97,12 @@ fn promote(cx: &mut Context, is_first: bool) -> bool {
         Frequencies::of(cx, &structure),
     );
     let survey = Survey::of(cx, &structure, &cycles, &frequencies);
+    // The last round must be left for promotion.
+    if round + 1 < MAX_ROUNDS
+        && (choices::run(cx, &survey.choices) || coalesce::run(cx, &survey, &cycles))
+    {
+        return true;
+    }
     let mut pieces = Pieces::cut(cx.func(), &survey, cost::has_vector_moves(cx));
     let mut profit = Profit::assess(cx, &survey, &mut pieces);
     let mut planner = Planner {
@@ -122,7 +136,7 @@ fn promote(cx: &mut Context, is_first: bool) -> bool {
         });
     // An index may have been a constant in a slot.
     let mut refusals = profit.refusals.values().flatten();
-    let may_fix_an_index = is_first && refusals.any(|it| it.reason == Reason::Indexed);
+    let may_fix_an_index = round == 0 && refusals.any(|it| it.reason == Reason::Indexed);
     if let Some(values) = &values {
         rewrite::apply(cx, &survey, &pieces, values);
         // Pointers that were loaded now have objects, and a spill names its slot anew.
@@ -195,10 +209,10 @@ impl Planner<'_> {
                 && self.pieces.any_promoted(site.read.or(site.written))
         });
         let mut growth: usize = values.growth().map(|it| it.1).sum();
-        if growth < budget::MAX_BLOCK_PARAMS / 2 && cx.has_room(growth) {
+        if growth <= SMALL_GROWTH && cx.has_room(growth) {
             return true;
         }
-        let saved = removed.count();
+        let (saved, is_large) = (removed.count(), growth > SMALL_GROWTH);
         let mut params = SecondaryMap::<_, usize>::new();
         let mut fits = true;
         for (piece, node) in values.live() {
@@ -212,13 +226,20 @@ impl Planner<'_> {
                 }
             }
         }
-        if cx.has_room(growth.saturating_sub(saved)) {
-            return fits;
-        }
         let mut sizes = vec![0; self.pieces.all.len()];
         values
             .growth()
             .for_each(|(piece, size)| sizes[piece] += size);
+        for (piece, size) in sizes.iter_mut().enumerate().filter(|_| is_large) {
+            if *size > GROWTH_PER_SITE * self.profit.sites(piece) {
+                growth -= core::mem::take(size);
+                self.profit.keep(self.pieces, piece, Reason::Budget);
+                fits = false;
+            }
+        }
+        if cx.has_room(growth.saturating_sub(saved)) {
+            return fits;
+        }
         let mut order: Vec<_> = (0..sizes.len()).filter(|&piece| sizes[piece] > 0).collect();
         let merit = |piece: usize| self.profit.weight(piece) / sizes[piece] as f32;
         order.sort_by(|&a, &b| merit(a).total_cmp(&merit(b)));

@@ -93,6 +93,11 @@ impl Profit {
         (self.traffic[index].reads + self.traffic[index].writes) as f32
     }
 
+    /// How many sites access the piece at `index`.
+    pub(super) fn sites(&self, index: usize) -> usize {
+        (self.traffic[index].read_sites + self.traffic[index].write_sites) as usize
+    }
+
     /// Leaves the piece at `index` in memory, with its group.
     pub(super) fn keep(&mut self, pieces: &mut Pieces, index: usize, reason: Reason) {
         if pieces.all[index].is_promoted {

@@ -1,5 +1,6 @@
 //! Finds each place where the bytes of a slot are read or written while it is still private.
 
+use super::{addresses, choices};
 use crate::alias::{Exposure, Location, Object, Offset};
 use crate::cfg::{Cycles, Edge, Structure};
 use crate::context::Context;
@@ -9,7 +10,7 @@ use crate::ir::{self, Access, Effect, Effects, MemoryCall};
 use crate::ranges::Ranges;
 use crate::remark::Reason;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{AliasRegion, Block, Inst, StackSlot, Value};
+use cranelift_codegen::ir::{AliasRegion, Block, Inst, Opcode, StackSlot, Value};
 
 /// The largest `memcpy` or `memset` that is taken apart.
 const MAX_CALL_SIZE: u32 = 256;
@@ -80,6 +81,8 @@ pub(super) struct Usage {
     pub mixes_regions: bool,
     /// Why none of it can be promoted.
     pub obstacle: Option<Reason>,
+    /// Whether its address is compared with one that may lie elsewhere.
+    pub is_compared: bool,
     is_read: bool,
 }
 
@@ -102,6 +105,8 @@ pub(super) struct Survey {
     pub calls: Vec<Block>,
     /// Comparisons and differences of addresses in slots, with their constant results.
     pub constants: Vec<(Inst, i64)>,
+    /// Selections and block parameters that choose among addresses in slots.
+    pub choices: Vec<Value>,
     escapes: Vec<Escape>,
     /// One more than the site that loads each value.
     loaded_by: SecondaryMap<Value, u32>,
@@ -131,6 +136,8 @@ impl Survey {
             let (weight, [mut exposure, _]) =
                 (frequencies.block(block), cx.aliases().exposures(block));
             this.extents[block].start = position;
+            let params = cx.func().dfg.block_params(block).iter();
+            (this.choices).extend(params.filter(|&&param| choices::is_candidate(cx, param)));
             let mut next = cx.func().layout.first_inst(block);
             while let Some(inst) = next {
                 (next, position) = (cx.func().layout.next_inst(inst), position + 1);
@@ -244,9 +251,32 @@ impl Survey {
 
     #[inline]
     fn visit_pure(&mut self, cx: &Context, inst: Inst) {
-        ir::for_each_operand(cx.func(), inst, |value| self.note_use(value));
-        let result = super::addresses::evaluate(cx, inst);
-        self.constants.extend(result.map(|bits| (inst, bits)));
+        let (func, data) = (cx.func(), &cx.func().dfg.insts[inst]);
+        let args = data.arguments(&func.dfg.value_lists);
+        args.iter()
+            .for_each(|&arg| self.note_use(func.dfg.resolve_aliases(arg)));
+        match data.opcode() {
+            Opcode::Select => {
+                let choice = func.dfg.first_result(inst);
+                self.choices
+                    .extend(choices::is_candidate(cx, choice).then_some(choice));
+            }
+            Opcode::Icmp | Opcode::Isub => match addresses::evaluate(cx, inst) {
+                Some(bits) => self.constants.push((inst, bits)),
+                None => {
+                    let [a, b] =
+                        [0, 1].map(|at| cx.tables.aliases.origin(func, args[at]).object.slot());
+                    for slot in a
+                        .into_iter()
+                        .chain(b)
+                        .filter(|_| a != b && data.opcode() == Opcode::Icmp)
+                    {
+                        self.slots[slot].is_compared = true;
+                    }
+                }
+            },
+            _ => {}
+        }
     }
 
     fn visit(&mut self, cx: &mut Context, site: Site) {

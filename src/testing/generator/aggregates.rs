@@ -48,6 +48,7 @@ impl Builder<'_, '_> {
             (1, Self::fill_bytes),
             (1, Self::compare_bytes),
             (1, Self::lend_aggregate),
+            (2, Self::build_and_move),
         ]);
         match self.dice.chance(20) {
             true => {
@@ -207,6 +208,48 @@ impl Builder<'_, '_> {
         );
         let outcome = self.b.ins().icmp(cc, order, zero);
         self.absorb(outcome);
+    }
+
+    /// Builds a value in a temporary, and moves it into a slot of its own or into an aggregate.
+    fn build_and_move(&mut self) {
+        const LEN: i32 = 32;
+        let mut new_slot = |size: i32| {
+            let data = StackSlotData::new(StackSlotKind::ExplicitSlot, size as u32, 3);
+            self.b.create_sized_stack_slot(data)
+        };
+        let (temporary, fresh) = (new_slot(LEN), new_slot(SIZE));
+        let (offset, is_fresh) = (self.dice.pick(&[0, 0, 16]), self.dice.chance(70));
+        let owner = if is_fresh {
+            fresh
+        } else {
+            self.dice.pick(&self.aggregates)
+        };
+        let source = self.b.ins().stack_addr(I64, temporary, 0);
+        let target = self.b.ins().stack_addr(I64, owner, offset);
+        self.set_bytes(source, LEN);
+        self.touch(source);
+        let len = self.b.ins().iconst(I64, i64::from(LEN));
+        self.b.call_memcpy(FRONTEND, target, source, len);
+        for _ in 0..self.dice.range(1, 3) {
+            let pointer = if self.dice.chance(85) { target } else { source };
+            self.touch(pointer);
+        }
+    }
+
+    /// Updates one of the first words at `pointer`, in a way that keeps them in memory.
+    fn touch(&mut self, pointer: Value) {
+        let operand = self.integer(I64);
+        if self.dice.chance(40) {
+            let callee = self.dice.pick(&["peek", "put", "bump"]);
+            let callee = self.import(callee);
+            let call = self.b.ins().call(callee, &[pointer, operand]);
+            return self.absorb(self.b.inst_results(call)[0]);
+        }
+        let index = self.b.ins().band_imm_u(operand, 8);
+        let (address, flags) = (self.b.ins().iadd(pointer, index), self.flags(None, false));
+        let old = self.b.ins().load(I64, flags, address, 0);
+        self.absorb(old);
+        self.b.ins().store(flags, operand, address, 0);
     }
 
     fn lend_aggregate(&mut self) {

@@ -16,11 +16,12 @@ pub fn compare(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<
         actual: describe(actual.events.get(index)),
     };
     for (index, (ours, theirs)) in expected.events.iter().zip(&actual.events).enumerate() {
-        if ours.what != theirs.what {
+        let has_moved = ours.what != theirs.what;
+        if has_moved && !lends_other_slots(ours, theirs) {
             return Err(mismatch(index));
         }
         let sees = |object: &Object, address| sees(ours, object, address, expected, promises);
-        match expected.is_seamless {
+        match expected.is_seamless || has_moved {
             true => compare_across_frames(ours, theirs, sees)?,
             false => compare_memory(&ours.memory, &theirs.memory, ours, sees)?,
         }
@@ -51,6 +52,21 @@ pub fn compare(expected: &Trace, actual: &Trace, promises: &Promises) -> Result<
     compare_memory(&ours, &theirs, &expected.ending, |object, _| object.shared)
 }
 
+/// Whether the events differ only in where a slot lies that the callee borrows and cannot keep.
+fn lends_other_slots(ours: &Event, theirs: &Event) -> bool {
+    let is_lent = |arg: u128| {
+        let mut slots = ours.memory.iter().filter(|object| !object.shared);
+        slots.any(|slot| slot.contains(arg as u64))
+    };
+    let mut what = theirs.what.clone();
+    for (twin, &arg) in what.args.iter_mut().zip(&ours.what.args) {
+        if is_lent(arg) && is_stack_address(*twin as u64) {
+            *twin = arg;
+        }
+    }
+    what == ours.what
+}
+
 /// Compares the heap and the symbols, and those slots that the events are handed.
 fn compare_across_frames(
     ours: &Event,
@@ -69,8 +85,16 @@ fn compare_across_frames(
             continue;
         };
         let base = expected.base;
-        let actual = slot(theirs, twin).filter(|it| twin - it.base == pointer - base);
-        let actual = actual.map(|slot| Object { base, ..slot });
+        // It may have become a part of a larger slot.
+        let actual = slot(theirs, twin).and_then(|slot| {
+            let start = (twin - slot.base).checked_sub(pointer - base)?;
+            let bytes = slot.bytes[start as usize..].into();
+            Some(Object {
+                base,
+                bytes,
+                ..slot
+            })
+        });
         // A slot that inlined callees share starts with what the last one left.
         let is_written = |object: &Object, address: u64| {
             object.bytes[(address - base) as usize] != UNINITIALISED && sees(object, address)

@@ -129,7 +129,7 @@ pub struct Event {
 }
 
 /// The part of an [`Event`] that must be the same on both sides.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Observer {
     pub kind: ObserverKind,
     pub args: Vec<u128>,
