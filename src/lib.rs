@@ -55,7 +55,8 @@ pub use program::inline::Hint;
 #[cfg(feature = "module")]
 pub use program::module::OptimizingModule;
 pub use promises::{
-    CallEffects, Callee, DataObject, ParamPromise, Promises, Reach, Regions, Symbol,
+    ArgumentUses, CallEffects, Callee, DataObject, ParamPromise, Params, Promises, Reach, Regions,
+    Symbol,
 };
 pub use remark::{Reason, Refusal, Remark, Transform};
 

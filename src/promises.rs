@@ -2,7 +2,9 @@
 //!
 //! A false promise is undefined behaviour, as a false `notrap` is.
 
-use cranelift_codegen::ir::{ExternalName, FuncRef, Function, UserExternalName, UserFuncName};
+use cranelift_codegen::ir::{
+    ExternalName, FuncRef, Function, SigRef, UserExternalName, UserFuncName,
+};
 
 /// Promises about the functions that an optimiser is given. The default promises nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +20,8 @@ pub struct Promises {
     pub volatile: Regions,
     /// Facts about the function's parameters, by position.
     pub params: Vec<ParamPromise>,
+    /// What each `call_indirect` through one of these signatures of the function may do.
+    pub indirect_calls: Vec<(SigRef, CallEffects)>,
 }
 
 /// A set of alias regions, named by their `user_id`.
@@ -65,6 +69,55 @@ pub enum Reach {
     Anything,
 }
 
+/// A set of parameters, by position. Those from the 32nd on are all in it, or none is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Params(u32);
+
+impl Params {
+    /// No parameter.
+    pub const NONE: Self = Self(0);
+    /// Every parameter.
+    pub const ALL: Self = Self(!0);
+
+    /// The parameter at `position`.
+    pub fn of(position: usize) -> Self {
+        Self(1 << position.min(31))
+    }
+
+    /// Whether the parameter at `position` is in the set.
+    pub fn contains(self, position: usize) -> bool {
+        self.0 & Self::of(position).0 != 0
+    }
+}
+
+impl core::ops::BitOr for Params {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// Which of its arguments a callee uses in each way. This only ever narrows its other effects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ArgumentUses {
+    /// Those that it may read through.
+    pub read: Params,
+    /// Those that it may write through.
+    pub written: Params,
+    /// Those that it may store or return. They count as read and written too.
+    pub captured: Params,
+}
+
+impl ArgumentUses {
+    /// Any argument may be used in any way.
+    pub const ANY: Self = Self {
+        read: Params::ALL,
+        written: Params::ALL,
+        captured: Params::ALL,
+    };
+}
+
 /// What calling a function may do.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -75,6 +128,8 @@ pub struct CallEffects {
     pub writes: Reach,
     /// Whether it may store or return a pointer that it is passed.
     pub captures: bool,
+    /// The arguments to which the three above apply.
+    pub arguments: ArgumentUses,
     /// Whether it may trap or unwind, which lets a handler see all memory.
     pub may_trap: bool,
     /// Whether it is certain not to run for ever.
@@ -85,6 +140,8 @@ pub struct CallEffects {
     /// Whether this was read off the callee's body. Such a callee may be a poll; a declared
     /// one never is.
     pub inferred: bool,
+    /// Whether its body showed nothing but which arguments it uses.
+    pub(crate) is_opaque: bool,
 }
 
 impl CallEffects {
@@ -93,10 +150,12 @@ impl CallEffects {
         reads: Reach::Anything,
         writes: Reach::Anything,
         captures: true,
+        arguments: ArgumentUses::ANY,
         may_trap: true,
         returns: false,
         returns_twice: false,
         inferred: false,
+        is_opaque: false,
     };
 
     /// A callee like `setjmp`.
@@ -110,10 +169,12 @@ impl CallEffects {
         reads: Reach::Nothing,
         writes: Reach::Nothing,
         captures: false,
+        arguments: ArgumentUses::ANY,
         may_trap: false,
         returns: true,
         returns_twice: false,
         inferred: false,
+        is_opaque: false,
     };
 
     /// Like [`Self::PURE`], but its results may also depend on any memory.
@@ -121,11 +182,36 @@ impl CallEffects {
         reads: Reach::Anything,
         writes: Reach::Nothing,
         captures: false,
+        arguments: ArgumentUses::ANY,
         may_trap: false,
         returns: true,
         returns_twice: false,
         inferred: false,
+        is_opaque: false,
     };
+
+    /// The arguments that it may read through.
+    pub fn read_arguments(&self) -> Params {
+        self.arguments.read | self.captured_arguments()
+    }
+
+    /// The arguments that it may write through.
+    pub fn written_arguments(&self) -> Params {
+        self.arguments.written | self.captured_arguments()
+    }
+
+    /// The arguments that it may store or return.
+    pub fn captured_arguments(&self) -> Params {
+        match self.captures {
+            true => self.arguments.captured,
+            false => Params::NONE,
+        }
+    }
+
+    /// Whether a call may be a poll. One that may do anything stays where it is in any case.
+    pub(crate) fn may_poll(&self) -> bool {
+        self.inferred && !self.is_opaque
+    }
 }
 
 /// The bytes that a symbol names, which overlap no other declared object's.

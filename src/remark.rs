@@ -35,6 +35,9 @@ described! {
     /// A kind of rewrite.
     Transform {
         Inline = "inline": "replace a call with the body of its callee",
+        InlineEarlyReturn = "inline-early-return": "inline the short ways through a callee, and call it for the rest",
+        PropagateConstant = "propagate-constant": "use the constant that all calls pass, or that a callee always returns",
+        FoldLoad = "fold-load": "replace a load of read-only data with what is there",
         Devirtualize = "devirtualize": "call a known target directly",
         PromoteSlot = "promote-slot": "keep a stack slot in registers",
         ForwardLoad = "forward-load": "replace a load with a value that is already at hand",

@@ -27,7 +27,7 @@ pub use set::LocationSet;
 
 use crate::cfg::Graph;
 use crate::ir::{self, Access, Atom, Effect, Effects, Linear, MemoryCall, Numbering, ObjectRef};
-use crate::promises::{DataObject, ParamPromise, Reach};
+use crate::promises::{DataObject, ParamPromise, Params, Reach};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
     Block, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value,
@@ -418,7 +418,13 @@ impl AliasAnalysis {
             _ if location.readonly => false,
             Effect::Call(callee) => match MemoryCall::of(func, inst) {
                 Some(call) => self.span_overlaps(func, inst, call.destination, call.size, location),
-                None => self.call_reaches(func, inst, &callee.writes, location),
+                None => self.call_reaches(
+                    func,
+                    inst,
+                    &callee.writes,
+                    callee.written_arguments(),
+                    location,
+                ),
             },
             Effect::Barrier => self.barrier_reaches(func, inst, location),
             _ => false,
@@ -434,7 +440,9 @@ impl AliasAnalysis {
             Effect::Call(callee) => match MemoryCall::of(func, inst) {
                 Some(call) if call.fills => false,
                 Some(call) => self.span_overlaps(func, inst, call.source, call.size, location),
-                None => self.call_reaches(func, inst, &callee.reads, location),
+                None => {
+                    self.call_reaches(func, inst, &callee.reads, callee.read_arguments(), location)
+                }
             },
             Effect::Barrier => self.barrier_reaches(func, inst, location),
             // A tail call's arguments escape, so it reads no more than a return exposes.
@@ -471,9 +479,14 @@ impl AliasAnalysis {
         func: &Function,
         call: Inst,
         reach: &Reach,
+        through: Params,
         location: &Location,
     ) -> bool {
-        let through_arguments = || self.is_passed(func, call, location.object);
+        let through_arguments = || {
+            let args = func.dfg.inst_variable_args(call).iter().enumerate();
+            let args = args.filter(|&(position, _)| through.contains(position));
+            self.is_among(func, call, args.map(|(_, &arg)| arg), location.object)
+        };
         let at_all = || {
             !self.is_isolated(location.object) && !self.is_private_at(location.object, call)
                 || through_arguments()
@@ -487,11 +500,20 @@ impl AliasAnalysis {
     }
 
     fn barrier_reaches(&self, func: &Function, inst: Inst, location: &Location) -> bool {
-        !self.is_private_at(location.object, inst) || self.is_passed(func, inst, location.object)
+        let operands = func.dfg.inst_args(inst).iter().copied();
+        !self.is_private_at(location.object, inst)
+            || self.is_among(func, inst, operands, location.object)
     }
 
-    fn is_passed(&self, func: &Function, inst: Inst, object: Object) -> bool {
-        func.dfg.inst_args(inst).iter().any(|&arg| {
+    /// Whether one of these `operands` of `inst` may point into `object`.
+    fn is_among(
+        &self,
+        func: &Function,
+        inst: Inst,
+        mut operands: impl Iterator<Item = Value>,
+        object: Object,
+    ) -> bool {
+        operands.any(|arg| {
             func.dfg.value_type(arg) == self.pointer_type
                 && !self
                     .provenance

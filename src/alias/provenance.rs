@@ -17,7 +17,7 @@
 use super::escape::{Escapes, Exposure};
 use crate::cfg::Graph;
 use crate::ir::{self, Effect, Effects, MemoryCall};
-use crate::promises::ParamPromise;
+use crate::promises::{ParamPromise, Params};
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     Block, Function, GlobalValue, Inst, InstructionData, Opcode, StackSlot, Value, ValueDef,
@@ -475,9 +475,14 @@ impl Provenance {
         match input.effects.of(func, inst) {
             Effect::Load(_) | Effect::Branch => {}
             Effect::Store(store) => escape(self, store.value),
-            Effect::Call(callee) if !callee.captures => {
+            Effect::Call(callee) if callee.captured_arguments() != Params::ALL => {
                 if let Some(call) = MemoryCall::of(func, inst) {
                     return self.origin(func, call.destination);
+                }
+                for (position, &arg) in func.dfg.inst_variable_args(inst).iter().enumerate() {
+                    if callee.captured_arguments().contains(position) {
+                        escape(self, arg);
+                    }
                 }
             }
             _ => {

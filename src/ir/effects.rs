@@ -14,8 +14,8 @@ use crate::compat::release::Switches;
 use crate::promises::{CallEffects, Callee, DataObject, Reach, Regions, Symbol};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, MemFlagsData,
-    Opcode, Value,
+    ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, MemFlagsData, Opcode, SigRef,
+    Value,
 };
 use rustc_hash::FxHashMap;
 
@@ -99,6 +99,8 @@ impl Effect<'_> {
 #[derive(Clone, Debug, Default)]
 pub struct Effects {
     callees: PrimaryMap<FuncRef, CallEffects>,
+    /// The effects that were declared for indirect calls.
+    signatures: FxHashMap<SigRef, CallEffects>,
     volatile: Regions,
     objects: Objects,
     may_return_twice: bool,
@@ -114,6 +116,7 @@ impl Effects {
     ) {
         self.volatile.clone_from(volatile);
         self.objects.clear();
+        self.signatures.clear();
         self.may_return_twice = super::may_return_twice(func, known);
         self.callees.clear();
         for (callee, data) in &func.dfg.ext_funcs {
@@ -126,6 +129,12 @@ impl Effects {
             };
             self.callees.push(effects.unwrap_or(CallEffects::UNKNOWN));
         }
+    }
+
+    /// Takes note of what indirect calls were `declared` to do, after [`Self::reset`].
+    pub(crate) fn declare_indirect(&mut self, declared: &[(SigRef, CallEffects)]) {
+        self.signatures.extend(declared.iter().cloned());
+        self.may_return_twice |= declared.iter().any(|(_, effects)| effects.returns_twice);
     }
 
     /// Finds the global values of `func` that name `declared` objects, after [`Self::reset`].
@@ -165,13 +174,23 @@ impl Effects {
                 func_ref,
                 ..
             } => return Effect::Call(self.of_callee(func, inst, func_ref)),
+            InstructionData::CallIndirect {
+                opcode: Opcode::CallIndirect,
+                sig_ref,
+                ..
+            } => {
+                let declared = self.signatures.get(&sig_ref);
+                return Effect::Call(
+                    declared
+                        .filter(|_| !is_watched(func, inst))
+                        .unwrap_or(&UNKNOWN),
+                );
+            }
             ref data => data.opcode(),
         };
         match opcode {
             Opcode::Jump | Opcode::Brif | Opcode::BrTable => Effect::Branch,
-            Opcode::CallIndirect | Opcode::TryCall | Opcode::TryCallIndirect => {
-                Effect::Call(&UNKNOWN)
-            }
+            Opcode::TryCall | Opcode::TryCallIndirect => Effect::Call(&UNKNOWN),
             Opcode::GetPinnedReg | Opcode::SetPinnedReg => Effect::Register,
             _ if opcode.is_terminator() => Effect::Exit,
             _ if opcode.can_load() || opcode.can_store() || opcode.other_side_effects() => {

@@ -19,9 +19,10 @@ pub(crate) use effects::{copy_flags, memory_comparison};
 pub(crate) use fold::{checked_arithmetic, compare, evaluate, fold, wrapping_twin};
 pub use numbering::{Atom, Base, Linear, Numbering};
 pub use symbols::ObjectRef;
-pub(crate) use symbols::may_return_twice;
+pub(crate) use symbols::external_names;
 #[cfg(feature = "module")]
-pub(crate) use symbols::{external_names, is_returns_twice_name};
+pub(crate) use symbols::is_returns_twice_name;
+pub(crate) use symbols::may_return_twice;
 pub(crate) use value_set::ValueSet;
 
 use core::fmt;

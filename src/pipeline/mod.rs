@@ -115,8 +115,14 @@ impl Optimizer {
         query: impl FnOnce(&mut Context) -> R,
     ) -> R {
         let promises = &self.options.promises;
-        (self.tables.aliases.effects).reset(func, &self.callees, &promises.volatile);
-        (self.tables.aliases.effects).find_objects(func, &self.objects);
+        let setup = Setup {
+            isa,
+            options: &self.options,
+            promises,
+            callees: &self.callees,
+            objects: &self.objects,
+        };
+        setup.describe(func, &mut self.tables.aliases.effects);
         let mut func = func.clone();
         let mut cx = Context::new(&mut func, isa, promises, &mut self.tables);
         cx.unshare_tables();

@@ -18,6 +18,8 @@ pub struct Options {
     pub promises: Promises,
     /// How much copying loops may add to a function.
     pub growth: Growth,
+    /// How many threads a batch may use. Zero means one, the caller's. The output is the same.
+    pub threads: usize,
     /// Run Cranelift's verifier and MemorySSA's on the input and after every pass.
     pub verify: bool,
     /// Fill in [`Report::remarks`].

@@ -17,7 +17,7 @@ use crate::budget::{self, Budget};
 use crate::compat::movable::Movable;
 use crate::compat::shield;
 use crate::context::{BlockMarks, Context, InstMarks, Log, Tables};
-use crate::ir;
+use crate::ir::{self, Effects};
 use crate::loops::polls;
 use crate::promises::{CallEffects, Callee, DataObject, Promises, Symbol};
 use crate::remark::{Reason, Transform};
@@ -47,16 +47,25 @@ pub(crate) struct Setup<'a> {
 }
 
 impl Setup<'_> {
+    /// Has `model` classify the instructions of `func`.
+    pub(crate) fn describe(&self, func: &Function, model: &mut Effects) {
+        model.reset(func, self.callees, &self.promises.volatile);
+        model.declare_indirect(&self.promises.indirect_calls);
+        model.find_objects(func, self.objects);
+    }
+
     fn look_up_names(&self, func: &Function, tables: &mut Tables) {
-        (tables.aliases.effects).reset(func, self.callees, &self.promises.volatile);
-        (tables.aliases.effects).find_objects(func, self.objects);
+        self.describe(func, &mut tables.aliases.effects);
     }
 }
 
-/// The `inline` pass, which knows the other functions of a batch.
+/// The passes `inline` and `ipcp`, which know the other functions of a batch.
 pub(crate) trait Inliner {
-    /// Whether `func` imports a function that might be inlined.
-    fn has_callees(&mut self, func: &Function) -> bool;
+    /// Whether either pass may find work in `func`.
+    fn has_work(&mut self, func: &Function) -> bool;
+
+    /// Brings in the constants that other functions and data supply.
+    fn propagate_constants(&mut self, cx: &mut Context);
 
     /// Chooses the calls to inline, and returns whether there are any. It edits nothing.
     fn choose(&mut self, cx: &mut Context) -> bool;
@@ -275,7 +284,7 @@ impl<'a> Session<'a> {
             || pipeline.is_economical
                 && !self.timed("triage", |cx| {
                     triage::assess(cx)
-                        || (inliner.as_mut()).is_some_and(|it| it.has_callees(cx.func()))
+                        || (inliner.as_mut()).is_some_and(|it| it.has_work(cx.func()))
                 });
         if self.progress.is_passed_over {
             self.report.left_alone = (!pipeline.is_empty()).then_some(Reason::Skipped);
@@ -302,7 +311,10 @@ impl<'a> Session<'a> {
             for &pass in &stage.passes {
                 match (pass.scope, &mut *inliner) {
                     (Scope::Calls, Some(inliner)) => is_fresh |= self.inline(*inliner)?,
-                    (Scope::Calls, None) => {}
+                    (Scope::Program, Some(inliner)) if is_fresh => {
+                        self.observe(pass.name, |cx| inliner.propagate_constants(cx))?
+                    }
+                    (Scope::Calls | Scope::Program, _) => {}
                     _ if is_fresh && !self.try_passes(&[pass], 1)? => return Ok(false),
                     _ => {}
                 }

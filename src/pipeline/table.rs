@@ -42,6 +42,8 @@ pub(super) enum Scope {
     Loops,
     /// Calls to the other functions of a batch. The session's [`Inliner`](super::Inliner) does the work.
     Calls,
+    /// What the rest of the batch says about a function, which the same inliner knows.
+    Program,
 }
 
 /// What a pass does to the paths into a join, which decides whether it could fold a Spectre guard.
@@ -83,6 +85,7 @@ pass_table! {
     SIMPLIFY: "simplify", Private, Keeps, cleanup::simplify, "Fold constant branches, and remove trivial blocks and parameters";
     CLEANUP: "cleanup", Leftovers, Keeps, cleanup::run, "Simplify, and remove dead code";
     INLINE: "inline", Calls, Keeps, by_the_inliner, "Replace calls with the bodies of their callees";
+    IPCP: "ipcp", Program, Keeps, by_the_inliner, "Propagate constant arguments and results, and fold loads of read-only data";
     SLOTS: "slots", Private, Keeps, slots::run, "Keep private stack slots in registers";
     GVN: "gvn", Private, Splits, gvn::run, "Propagate constants, and compute each value once";
     THREAD: "thread", Private, Splits, thread::run, "Bypass branches that a path has already decided";
@@ -112,6 +115,12 @@ pass_table! {
     LIVE_RANGES: "live-ranges", Lowering, Keeps, live_ranges::run, "Give hot loops their own copies of bounds, constants and floats";
     PEEPHOLE: "peephole", Private, Keeps, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
     LAYOUT: "layout", Loops, Keeps, layout::run, "Order branch destinations for Cranelift's own passes";
+}
+
+impl Pass {
+    fn crosses_calls(&self) -> bool {
+        matches!(self.scope, Scope::Calls | Scope::Program)
+    }
 }
 
 fn by_the_inliner(_: &mut Context) {
@@ -144,8 +153,8 @@ pub(super) struct Stage {
 /// - A test at the top of a loop dominates the checks that it implies only until rotation.
 /// - What forwarding leaves dead would slow every later pass, and mislead those that weigh size.
 const SIMPLIFYING: &[&Pass] = &[
-    &SIMPLIFY, &INLINE, &SIMPLIFY, &SLOTS, &GVN, &THREAD, &SIMPLIFY, &FORWARD, &GVN, &CHECKS,
-    &CLEANUP,
+    &IPCP, &SIMPLIFY, &INLINE, &SIMPLIFY, &SLOTS, &GVN, &THREAD, &SIMPLIFY, &FORWARD, &IPCP, &GVN,
+    &CHECKS, &CLEANUP,
 ];
 
 /// What is hoisted from a header is not copied by rotation.
@@ -233,6 +242,11 @@ impl Pipeline {
         Ok(self)
     }
 
+    /// Whether it has a pass that works across functions.
+    pub(crate) fn crosses_calls(&self) -> bool {
+        (self.stages[0].passes.iter()).any(|pass| pass.crosses_calls())
+    }
+
     /// Whether it has the `inline` pass.
     pub(crate) fn inlines(&self) -> bool {
         (self.stages[0].passes.iter()).any(|pass| pass.scope == Scope::Calls)
@@ -263,7 +277,7 @@ impl FromStr for Pipeline {
                 .collect::<Result<_, _>>()?,
         };
         // The first stage ends at the first loop pass that no inlining follows.
-        let last_inline = passes.iter().rposition(|pass| pass.scope == Scope::Calls);
+        let last_inline = passes.iter().rposition(|pass| pass.crosses_calls());
         let mut later = last_inline.unwrap_or(0)..passes.len();
         let first_loop_pass = later.find(|&index| passes[index].scope == Scope::Loops);
         let rest = passes.split_off(first_loop_pass.unwrap_or(passes.len()));

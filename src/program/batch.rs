@@ -5,14 +5,14 @@
 //! run only on the functions that are still needed.
 
 use super::graph::{self, Reference};
-use super::infer;
-use super::inline::{Hint, Inliner, Summaries, Summary, Traits};
+use super::inline::{Hint, Program, Traits};
+use super::job::{Job, Shared};
+use super::{constants, recursion, threads};
 use crate::context::Tables;
-use crate::pipeline::{Session, Setup, Suspended};
-use crate::{CallEffects, Callee, Error, Inference, Optimizer, Promises, Report};
+use crate::pipeline::Setup;
+use crate::{Callee, Error, Inference, Optimizer, Promises, Report};
 use core::{fmt, mem};
-use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Function, InstBuilder, TrapCode, UserFuncName};
+use cranelift_codegen::ir::{Function, UserFuncName};
 use cranelift_codegen::isa::TargetIsa;
 
 /// One function of a batch.
@@ -69,32 +69,15 @@ impl std::error::Error for BatchError {}
 pub(crate) type Supervisor<'a, E> =
     &'a (dyn Fn(usize, &mut dyn FnMut() -> Result<(), Error>) -> Result<(), E> + Sync);
 
-/// What has come of one function so far.
-#[derive(Default)]
-struct Outcome {
-    report: Report,
-    rest: Option<Suspended>,
-    effects: Option<CallEffects>,
-    summary: Option<Summary>,
-}
-
-/// One function of a batch, with its place there.
-struct Job<'a, 'b> {
-    index: usize,
-    definition: &'a mut Definition<'b>,
-    /// Its name, if calls to that name reach it alone and no declaration speaks for it.
-    name: Option<Callee>,
-    is_local: bool,
-    traits: Traits,
-    outcome: Outcome,
-}
-
-/// What the work on each function reads.
-#[derive(Clone, Copy)]
-struct Shared<'a> {
-    setup: Setup<'a>,
-    summaries: &'a Summaries,
+/// A batch that is being optimised.
+struct Run<'a, E> {
+    optimizer: &'a mut Optimizer,
+    program: &'a mut Program,
+    isa: &'a dyn TargetIsa,
     inference: Inference,
+    supervise: Supervisor<'a, E>,
+    /// What the other threads work with.
+    spare_tables: Vec<Tables>,
 }
 
 impl Optimizer {
@@ -109,115 +92,67 @@ impl Optimizer {
         let supervise = |index, work: &mut dyn FnMut() -> Result<(), Error>| {
             work().map_err(|error| BatchError { index, error })
         };
-        self.extend_program(batch, isa, inference, &mut Summaries::default(), &supervise)
+        self.extend_program(batch, isa, inference, &mut Program::default(), &supervise)
     }
 
-    /// [`Self::run_batch`], for functions that may also inline those in `summaries`, and join them.
+    /// [`Self::run_batch`], for functions that may also rely on those of `program`, and join them.
     pub(crate) fn extend_program<E: Send>(
         &mut self,
         batch: &mut [Definition<'_>],
         isa: &dyn TargetIsa,
         inference: Inference,
-        summaries: &mut Summaries,
+        program: &mut Program,
         supervise: Supervisor<E>,
     ) -> Result<Vec<Report>, E> {
         let positions = graph::positions(batch.iter().map(|it| it.name.clone()));
         for name in positions.keys() {
             self.forget(name);
-            summaries.remove(name);
+            program.summaries.remove(name);
         }
-        let inlines = inference != Inference::Off && self.options.pipeline.inlines();
-        let mut references: Vec<_> = (batch.iter())
-            .map(|it| graph::references(it.func, &positions))
-            .collect();
+        let crosses_calls = inference != Inference::Off && self.options.pipeline.crosses_calls();
         let mut jobs = Vec::with_capacity(batch.len());
         for (index, definition) in batch.iter_mut().enumerate() {
             let name = definition.name.clone().filter(|it| positions[it].is_some());
-            jobs.push(Job {
-                index,
-                is_local: inlines && definition.is_local && name.is_some(),
-                name: name.filter(|name| !self.callees.contains_key(name)),
-                traits: Traits {
-                    hint: definition.hint,
-                    callers: None,
-                },
-                definition,
-                outcome: Outcome::default(),
-            });
+            let is_local = crosses_calls && definition.is_local && name.is_some();
+            let name =
+                name.filter(|it| inference != Inference::Off && !self.callees.contains_key(it));
+            jobs.push(Job::new(index, definition, name, is_local));
         }
+        let mut run = Run {
+            optimizer: self,
+            program,
+            isa,
+            inference,
+            supervise,
+            spare_tables: Vec::new(),
+        };
 
+        let mut references: Vec<_> = (jobs.iter())
+            .map(|job| graph::references(job.definition.func, &positions))
+            .collect();
         let order = needed(&jobs, &references);
-        count_callers(&mut jobs, &references, &order);
-        for wave in graph::waves(&references, &order) {
-            let mut wave = pick(&mut jobs, wave);
-            self.work_on(
-                &mut wave,
-                isa,
-                inference,
-                summaries,
-                supervise,
-                Job::simplify,
-            )?;
-            for job in wave {
-                let (Some(name), outcome) = (&job.name, &mut job.outcome) else {
-                    continue;
-                };
-                (self.callees).extend(outcome.effects.take().map(|it| (name.clone(), it)));
-                summaries.extend(outcome.summary.take().map(|it| (name.clone(), it)));
-            }
+        survey_calls(&mut jobs, &references, &order);
+        let waves = graph::waves(&references, &order);
+        for cycle in waves.iter().flat_map(|wave| &wave.cycles) {
+            // The shield would hide their effects, which are known only once all are simplified.
+            (cycle.iter())
+                .for_each(|&index| jobs[index].waits |= cycle.len() <= recursion::MAX_CYCLE);
+        }
+        for wave in waves {
+            run.simplify(&mut jobs, wave)?;
         }
 
+        let mut waiting = order;
         if jobs.iter().any(|job| job.is_local) {
-            for &index in &order {
+            for &index in &waiting {
                 references[index] = graph::references(jobs[index].definition.func, &positions);
             }
-            let mut waiting = needed(&jobs, &references);
-            waiting.retain(|&index| jobs[index].is_local);
-            let mut is_needed = vec![false; jobs.len()];
-            waiting.iter().for_each(|&index| is_needed[index] = true);
-            for job in jobs.iter_mut().filter(|job| job.is_local) {
-                job.name.iter().for_each(|name| _ = summaries.remove(name));
-                if !is_needed[job.index] {
-                    job.abandon();
-                }
-            }
-            let mut waiting = pick(&mut jobs, waiting);
-            self.work_on(
-                &mut waiting,
-                isa,
-                inference,
-                summaries,
-                supervise,
-                Job::complete,
-            )?;
+            waiting = needed(&jobs, &references);
+            run.drop_locals(&mut jobs, &waiting);
         }
-        Ok(jobs.into_iter().map(|job| job.outcome.report).collect())
-    }
-
-    /// Does `work` on each of `jobs`, none of which depends on another.
-    fn work_on<'a, 'b, E: Send>(
-        &mut self,
-        jobs: &mut [&mut Job<'a, 'b>],
-        isa: &dyn TargetIsa,
-        inference: Inference,
-        summaries: &Summaries,
-        supervise: Supervisor<E>,
-        work: fn(&mut Job<'a, 'b>, Shared, &mut Tables) -> Result<(), Error>,
-    ) -> Result<(), E> {
-        let shared = Shared {
-            setup: Setup {
-                isa,
-                options: &self.options,
-                promises: &self.options.promises,
-                callees: &self.callees,
-                objects: &self.objects,
-            },
-            summaries,
-            inference,
-        };
-        let tables = &mut self.tables;
-        (jobs.iter_mut())
-            .try_for_each(|job| supervise(job.index, &mut || work(job, shared, tables)))
+        waiting.retain(|&index| jobs[index].waits);
+        run.work_on(&mut pick(&mut jobs, waiting), Job::complete)?;
+        Ok(jobs.into_iter().map(|job| job.report).collect())
     }
 
     /// Calls `visit` on each function of `batch`, callees first, and learns the effects of each.
@@ -257,61 +192,67 @@ impl Optimizer {
     }
 }
 
-impl Job<'_, '_> {
-    fn simplify(&mut self, shared: Shared, tables: &mut Tables) -> Result<(), Error> {
-        let Definition { func, promises, .. } = &mut *self.definition;
-        let setup = Setup {
-            promises: promises.as_ref().unwrap_or(shared.setup.promises),
-            ..shared.setup
-        };
-        let inlines = shared.inference != Inference::Off && setup.options.pipeline.inlines();
-        let mut inliner = inlines.then(|| Inliner::new(func, shared.summaries, setup));
-        let Some(mut session) = Session::start(func, setup, tables)? else {
-            return Ok(());
-        };
-        session.simplify(inliner.as_mut().map(|it| it as _))?;
-
-        if self.name.is_some() && shared.inference != Inference::Off {
-            let (cx, inference) = (&mut session.cx, shared.inference);
-            let model = &cx.tables.aliases.effects;
-            self.outcome.effects = infer::infer(cx.func(), model, setup.isa, inference);
-            let keeps_regions = inference == Inference::WithRegions;
-            self.outcome.summary = inliner.map(|it| it.summarize(cx, self.traits, keeps_regions));
+impl<E: Send> Run<'_, E> {
+    fn simplify(&mut self, jobs: &mut [Job], wave: graph::Wave) -> Result<(), E> {
+        let mut members = pick(jobs, wave.functions);
+        self.work_on(&mut members, Job::simplify)?;
+        for job in members {
+            let Some(name) = &job.name else { continue };
+            (self.optimizer.callees).extend(job.effects.take().map(|it| (name.clone(), it)));
+            (self.program.summaries).extend(job.summary.take().map(|it| (name.clone(), it)));
         }
-        match self.is_local {
-            true => self.outcome.rest = Some(session.suspend()),
-            false => self.outcome.report = session.complete()?,
+        for cycle in wave.cycles {
+            recursion::infer(self.optimizer, &pick(jobs, cycle), self.isa, self.inference);
         }
         Ok(())
     }
 
-    fn complete(&mut self, shared: Shared, tables: &mut Tables) -> Result<(), Error> {
-        let Definition { func, promises, .. } = &mut *self.definition;
-        let setup = Setup {
-            promises: promises.as_ref().unwrap_or(shared.setup.promises),
-            ..shared.setup
-        };
-        if let Some(rest) = self.outcome.rest.take() {
-            self.outcome.report = Session::resume(rest, func, setup, tables).complete()?;
+    /// Gives up the local functions that are not `needed`. No later batch can call any of them.
+    fn drop_locals(&mut self, jobs: &mut [Job], needed: &[usize]) {
+        let mut is_needed = vec![false; jobs.len()];
+        needed.iter().for_each(|&index| is_needed[index] = true);
+        for job in jobs.iter_mut().filter(|job| job.is_local) {
+            if let Some(name) = &job.name {
+                self.program.summaries.remove(name);
+            }
+            if !is_needed[job.index] {
+                job.abandon();
+            }
         }
-        Ok(())
     }
 
-    /// A function that is half done lacks the shield, so it must never run.
-    fn abandon(&mut self) {
-        if let Some(rest) = self.outcome.rest.take() {
-            self.outcome.report = rest.abandon();
+    /// Does `work` on each of `jobs`, none of which depends on another.
+    fn work_on<'a, 'b>(
+        &mut self,
+        jobs: &mut [&mut Job<'a, 'b>],
+        work: fn(&mut Job<'a, 'b>, Shared, &mut Tables) -> Result<(), Error>,
+    ) -> Result<(), E> {
+        /// Starting a thread takes as long as optimising this many instructions.
+        const PER_THREAD: usize = 500;
+        let (optimizer, supervise) = (&mut *self.optimizer, self.supervise);
+        let shared = Shared {
+            setup: Setup {
+                isa: self.isa,
+                options: &optimizer.options,
+                promises: &optimizer.options.promises,
+                callees: &optimizer.callees,
+                objects: &optimizer.objects,
+            },
+            program: self.program,
+            inference: self.inference,
+        };
+        let size: usize = (jobs.iter().map(|job| job.definition.func.dfg.num_insts())).sum();
+        let threads = (optimizer.options.threads)
+            .min(jobs.len())
+            .min(size / PER_THREAD);
+        let helpers = threads.saturating_sub(1);
+        if self.spare_tables.len() < helpers {
+            self.spare_tables.resize_with(helpers, Tables::default);
         }
-        self.outcome.report.is_unused = true;
-        let func = &mut *self.definition.func;
-        *func = Function::with_name_signature(mem::take(&mut func.name), func.signature.clone());
-        let entry = func.dfg.make_block();
-        func.layout.append_block(entry);
-        for param in &func.stencil.signature.params {
-            func.stencil.dfg.append_block_param(entry, param.value_type);
-        }
-        let mut cursor = FuncCursor::new(func).at_bottom(entry);
-        cursor.ins().trap(TrapCode::unwrap_user(1));
+        let spare = &mut self.spare_tables[..helpers];
+        threads::try_for_each(jobs, &mut optimizer.tables, spare, |job, tables| {
+            supervise(job.index, &mut || work(job, shared, tables))
+        })
     }
 }
 
@@ -321,13 +262,35 @@ fn needed(jobs: &[Job], references: &[Vec<Reference>]) -> Vec<usize> {
     graph::callees_first(references, roots.map(|job| job.index))
 }
 
-fn count_callers(jobs: &mut [Job], references: &[Vec<Reference>], needed: &[usize]) {
-    for job in jobs.iter_mut().filter(|job| job.is_local) {
-        job.traits.callers = Some(0);
-    }
+/// Tells each function how it is called. The `needed` functions are in postorder.
+fn survey_calls(jobs: &mut [Job], references: &[Vec<Reference>], needed: &[usize]) {
     for reference in needed.iter().flat_map(|&index| &references[index]) {
-        let callers = &mut jobs[reference.to].traits.callers;
-        *callers = callers.filter(|_| reference.is_call).map(|count| count + 1);
+        let Traits {
+            callers,
+            is_disposable,
+            ..
+        } = &mut jobs[reference.to].traits;
+        *callers += u32::from(reference.call.is_some());
+        *is_disposable &= reference.call.is_some();
+    }
+    // Callers come first, so a parameter is known before it is passed on, unless the call is recursive.
+    let mut calls_seen = vec![0; jobs.len()];
+    for &index in needed.iter().rev() {
+        for &Reference { to, call } in &references[index] {
+            let Some(call) = call.filter(|_| jobs[to].traits.is_disposable) else {
+                continue;
+            };
+            let is_certain = |seen: u32| seen == jobs[index].traits.callers;
+            let own = jobs[index].arguments.as_deref();
+            let own = own.filter(|_| is_certain(calls_seen[index]));
+            let [caller, callee] = [index, to].map(|at| &*jobs[at].definition.func);
+            let mut passed = constants::arguments_of(caller, call, own.unwrap_or_default(), callee);
+            if let Some(agreed) = &jobs[to].arguments {
+                passed.retain(|constant| agreed.contains(constant));
+            }
+            jobs[to].arguments = Some(passed);
+            calls_seen[to] += 1;
+        }
     }
 }
 

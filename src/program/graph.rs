@@ -5,7 +5,9 @@ use crate::ir;
 use crate::promises::Callee;
 use core::mem;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{FuncRef, Function, GlobalValue, GlobalValueData, InstructionData};
+use cranelift_codegen::ir::{
+    FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData,
+};
 use rustc_hash::FxHashMap;
 
 /// Where each name is defined, or `None` if more than one function claims it.
@@ -26,8 +28,8 @@ pub(crate) fn positions(names: impl Iterator<Item = Option<Callee>>) -> Position
 #[derive(Clone, Copy)]
 pub(crate) struct Reference {
     pub to: usize,
-    /// Whether it calls that function, and does nothing else with its address.
-    pub is_call: bool,
+    /// The call, if it calls that function and does nothing else with its address.
+    pub call: Option<Inst>,
 }
 
 /// The references that the instructions and the prologue of `func` make.
@@ -58,7 +60,10 @@ pub(crate) fn references(func: &Function, positions: &Positions) -> Vec<Referenc
             }
             _ => return None,
         };
-        Some(Reference { to: to?, is_call })
+        Some(Reference {
+            to: to?,
+            call: is_call.then_some(inst),
+        })
     });
     let handler = release::stack_limit_handler(func).and_then(|import| imports[import]);
     let handler = handler.map(|to| Reference { to, is_call: false });
@@ -90,17 +95,63 @@ pub(crate) fn callees_first(
     order
 }
 
-/// Cuts the postorder `order` into waves. A function refers to none of its own wave, so a wave can be
-/// worked on in any order, or all at once. Only a recursive reference leads to a later wave.
-pub(crate) fn waves(references: &[Vec<Reference>], order: &[usize]) -> Vec<Vec<usize>> {
-    let mut waves: Vec<Vec<usize>> = Vec::new();
-    let mut wave_of = vec![None; references.len()];
-    for &index in order {
-        let earlier = references[index].iter().filter_map(|it| wave_of[it.to]);
-        let wave = earlier.max().map_or(0, |wave: usize| wave + 1);
-        wave_of[index] = Some(wave);
-        waves.resize_with(waves.len().max(wave + 1), Vec::new);
-        waves[wave].push(index);
+/// The functions that can be worked on at once, and the recursions that are complete after them.
+#[derive(Default)]
+pub(crate) struct Wave {
+    pub functions: Vec<usize>,
+    pub cycles: Vec<Vec<usize>>,
+}
+
+/// Cuts the postorder `order` into waves. A function refers to none of its own wave. It refers to a
+/// later one only within a recursion, and to another recursion only once that is complete.
+pub(crate) fn waves(references: &[Vec<Reference>], order: &[usize]) -> Vec<Wave> {
+    let mut waves: Vec<Wave> = Vec::new();
+    // The first wave that may rely on each function.
+    let mut ready = vec![0; references.len()];
+    for component in components(references, order) {
+        let mut last = 0;
+        for &index in &component {
+            let needs = references[index].iter().map(|it| ready[it.to]);
+            let wave = needs.max().unwrap_or(0);
+            waves.resize_with(waves.len().max(wave + 1), Wave::default);
+            waves[wave].functions.push(index);
+            (ready[index], last) = (wave + 1, last.max(wave));
+        }
+        component.iter().for_each(|&index| ready[index] = last + 1);
+        let calls_itself = references[component[0]]
+            .iter()
+            .any(|it| it.to == component[0]);
+        if component.len() > 1 || calls_itself {
+            waves[last].cycles.push(component);
+        }
     }
     waves
+}
+
+/// The strongly connected components, callees first, each in the postorder `order`. This is the second
+/// half of Kosaraju's algorithm.
+fn components(references: &[Vec<Reference>], order: &[usize]) -> Vec<Vec<usize>> {
+    let mut referrers = vec![Vec::new(); references.len()];
+    for &index in order {
+        (references[index].iter()).for_each(|it| referrers[it.to].push(index));
+    }
+    let (mut component_of, mut count) = (vec![None; references.len()], 0);
+    for &root in order.iter().rev() {
+        if component_of[root].is_some() {
+            continue;
+        }
+        let mut work = vec![root];
+        while let Some(index) = work.pop() {
+            if component_of[index].is_none() {
+                component_of[index] = Some(count);
+                work.append(&mut referrers[index]);
+            }
+        }
+        count += 1;
+    }
+    let mut components = vec![Vec::new(); count];
+    for &index in order {
+        components[count - 1 - component_of[index].expect("it was visited")].push(index);
+    }
+    components
 }

@@ -162,16 +162,20 @@ impl Declarations {
             return (words.iter()).try_for_each(|word| add_promise(promises, word, Some(func)));
         }
 
-        let callee = match comment.entity {
-            AnyEntity::Function => Callee::defined_by(func),
-            AnyEntity::FuncRef(import) => Callee::imported_by(func, import)
-                .ok_or("the effects of a libcall or known symbol cannot be declared")?,
-            _ => return Err(MISPLACED_EFFECTS.to_owned()),
-        };
         let mut effects = CallEffects::UNKNOWN;
         for (position, word) in words.iter().enumerate() {
             add_effect(&mut effects, word, position == 0, func)?;
         }
+        let callee = match comment.entity {
+            AnyEntity::Function => Callee::defined_by(func),
+            AnyEntity::FuncRef(import) => Callee::imported_by(func, import)
+                .ok_or("the effects of a libcall or known symbol cannot be declared")?,
+            AnyEntity::SigRef(signature) => {
+                promises.indirect_calls.push((signature, effects));
+                return Ok(());
+            }
+            _ => return Err(MISPLACED_EFFECTS.to_owned()),
+        };
         match self.effects.insert(callee, effects.clone()) {
             Some(earlier) if earlier != effects => {
                 Err("other effects have been declared for this function".to_owned())
@@ -231,8 +235,7 @@ impl Declarations {
     }
 }
 
-const MISPLACED_EFFECTS: &str =
-    "`effects:` belongs after a declaration such as `fn0 = ...`, or after a function's `{`";
+const MISPLACED_EFFECTS: &str = "`effects:` belongs after a declaration such as `fn0 = ...` or `sig0 = ...`, or after a function's `{`";
 
 /// A name, with the arguments in parentheses that follow it.
 struct Word<'a> {

@@ -28,8 +28,8 @@ impl SourceFile {
         let (mut batch, inference) = self.batch(optimizer, isa)?;
         let supervise =
             |at, work: &mut dyn FnMut() -> Result<(), crate::Error>| supervise(at, work);
-        let summaries = &mut Default::default();
-        let reports = optimizer.extend_program(&mut batch, isa, inference, summaries, &supervise);
+        let program = &mut Default::default();
+        let reports = optimizer.extend_program(&mut batch, isa, inference, program, &supervise);
         let reports = reports.map_err(|failure| self.blame(failure))?;
         for (function, report) in self.functions.iter_mut().zip(&reports) {
             function.is_unused = report.is_unused;

@@ -37,6 +37,10 @@ pub struct Settings {
     #[arg(long, value_name = "N")]
     bisect_limit: Option<usize>,
 
+    /// Optimise each file on up to N threads; 0 means one for each core
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    threads: usize,
+
     /// Promise that nothing reads memory after a trap
     #[arg(long)]
     traps_are_fatal: bool,
@@ -51,6 +55,10 @@ impl Settings {
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         options.pipeline = self.without_skipped(self.passes.clone())?;
+        options.threads = match self.threads {
+            0 => std::thread::available_parallelism()?.get(),
+            threads => threads,
+        };
         options.verify = self.verify;
         options.bisect_limit = self.bisect_limit;
         options.promises.traps_are_fatal = self.traps_are_fatal;

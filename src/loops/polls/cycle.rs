@@ -142,7 +142,7 @@ impl<'a> Cycle<'a> {
                         .unshared
                         .contains(region_id(self.func, &load))
             }
-            effect @ Effect::Call(callee) => callee.inferred && effect.reads(),
+            effect @ Effect::Call(callee) => callee.may_poll() && effect.reads(),
             _ => false,
         }
     }
@@ -212,7 +212,7 @@ impl<'a> Cycle<'a> {
     /// Whether `inst` may trap or throw for the sake of its operands.
     fn is_check(&self, inst: Inst) -> bool {
         match self.cx.effect(inst) {
-            effect @ Effect::Call(callee) => callee.inferred && effect.may_trap(),
+            effect @ Effect::Call(callee) => callee.may_poll() && effect.may_trap(),
             _ => matches!(ir::opcode(self.func, inst), Opcode::Trapz | Opcode::Trapnz),
         }
     }

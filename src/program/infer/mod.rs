@@ -6,13 +6,17 @@
 //! does not tell pointers from integers, so `table + index` counts as an address in the arguments
 //! only if *both* operands come from there.
 //!
+//! A function that calls the unknown may do anything, but still shows which of its arguments it
+//! never hands on.
+//!
 //! The cost is linear in the size of the function.
 
 mod sources;
 
 use crate::compat::release;
 use crate::ir::{self, Access, Effect, Effects};
-use crate::{CallEffects, Callee, Optimizer, Reach};
+use crate::pipeline::Setup;
+use crate::{ArgumentUses, CallEffects, Callee, Optimizer, Params, Reach};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, Inst, Opcode, Value};
 use cranelift_codegen::isa::TargetIsa;
@@ -50,9 +54,15 @@ impl Optimizer {
         if inference == Inference::Off || self.effects_of(&name).is_some() {
             return;
         }
-        let volatile = self.options_mut().promises.volatile.clone();
+        let setup = Setup {
+            isa,
+            options: &self.options,
+            promises: &self.options.promises,
+            callees: &self.callees,
+            objects: &self.objects,
+        };
         let mut model = Effects::default();
-        model.reset(func, self.callees(), &volatile);
+        setup.describe(func, &mut model);
         if let Some(effects) = infer(func, &model, isa, inference) {
             self.declare(name, effects);
         }
@@ -85,54 +95,70 @@ pub(super) fn infer(
     {
         return None;
     }
-    let post_order: Vec<Block> = Dfs::new().post_order_iter(func).collect();
-    if ir::insts_of(func, &post_order).any(|inst| is_opaque(func, model, inst)) {
+    let mut order: Vec<Block> = Dfs::new().post_order_iter(func).collect();
+    let returns = !has_cycle(func, &order);
+    order.reverse();
+    if order.is_empty() || model.may_return_twice() {
         return None;
     }
 
     let mut summary = Summary {
         func,
         inference,
-        sources: Sources::of_values(func, &post_order, isa.pointer_type()),
+        sources: Sources::of_values(func, &order, isa.pointer_type())?,
         reads: Footprint::default(),
         writes: Footprint::default(),
         leaked: Sources::NONE,
         may_trap: false,
-        returns: !has_cycle(func, &post_order),
+        returns,
+        is_opaque: false,
     };
-    for inst in ir::insts_of(func, &post_order) {
+    for inst in ir::insts_of(func, &order) {
         summary.add(inst, model.of(func, inst));
     }
+    let arguments = ArgumentUses {
+        read: summary.reads.params,
+        written: summary.writes.params,
+        captured: summary.leaked.params,
+    };
+    let captures = arguments.captured != Params::NONE;
     // An address in the frame differs from call to call.
-    (!summary.leaked.contains(Sources::FRAME)).then(|| CallEffects {
+    if summary.is_opaque || summary.leaked.contains(Sources::FRAME) {
+        let mut params = func.signature.params.iter().enumerate();
+        let spares_a_pointer = params.any(|(position, param)| {
+            param.value_type == isa.pointer_type() && !arguments.captured.contains(position)
+        });
+        return spares_a_pointer.then_some(CallEffects {
+            captures,
+            arguments,
+            inferred: true,
+            is_opaque: true,
+            ..CallEffects::UNKNOWN
+        });
+    }
+    Some(CallEffects {
         reads: summary.reads.into_reach(),
         writes: summary.writes.into_reach(),
-        captures: summary.leaked.contains(Sources::ARGUMENTS),
+        captures,
+        arguments,
         may_trap: summary.may_trap,
         returns: summary.returns,
-        returns_twice: false,
         inferred: true,
+        ..CallEffects::PURE
     })
 }
 
-/// Whether `inst` does or sees something that [`CallEffects`] can only describe as anything.
-fn is_opaque(func: &Function, model: &Effects, inst: Inst) -> bool {
-    let opcode = ir::opcode(func, inst);
-    match model.of(func, inst) {
-        Effect::Barrier | Effect::Register => true,
-        Effect::Call(callee) => *callee == CallEffects::UNKNOWN || callee.returns_twice,
-        Effect::Exit => opcode.is_call(),
-        Effect::Pure => matches!(
-            opcode,
-            Opcode::GetStackPointer
-                | Opcode::GetFramePointer
-                | Opcode::GetReturnAddress
-                | Opcode::DynamicStackAddr
-                // A fiber may move to another thread between two calls.
-                | Opcode::TlsValue
-        ),
-        Effect::Check | Effect::Load(_) | Effect::Store(_) | Effect::Branch => false,
-    }
+/// Whether a pure instruction sees something that may differ between two calls with the same arguments.
+fn sees_the_machine(opcode: Opcode) -> bool {
+    matches!(
+        opcode,
+        Opcode::GetStackPointer
+            | Opcode::GetFramePointer
+            | Opcode::GetReturnAddress
+            | Opcode::DynamicStackAddr
+            // A fiber may move to another thread.
+            | Opcode::TlsValue
+    )
 }
 
 /// In a post-order, only an edge that closes a cycle leads to a block that does not come earlier.
@@ -157,30 +183,52 @@ struct Summary<'a> {
     leaked: Sources,
     may_trap: bool,
     returns: bool,
+    /// Whether it does or sees something that [`CallEffects`] can only describe as anything.
+    is_opaque: bool,
 }
 
 impl Summary<'_> {
     fn add(&mut self, inst: Inst, effect: Effect<'_>) {
-        let operands = ir::arguments(self.func, inst).into_iter();
-        let operands = operands.fold(Sources::NONE, |all, value| all | self.sources[value]);
+        let opcode = ir::opcode(self.func, inst);
         match effect {
             Effect::Load(access) | Effect::Store(access) => self.add_access(&access),
-            Effect::Call(callee) => {
-                self.reads.add_reach(&callee.reads, operands);
-                self.writes.add_reach(&callee.writes, operands);
-                if callee.captures {
-                    self.leaked = self.leaked | operands;
-                }
-                self.may_trap |= callee.may_trap;
-                self.returns &= callee.returns;
+            Effect::Call(callee) if *callee != CallEffects::UNKNOWN => self.add_call(inst, callee),
+            Effect::Call(_) | Effect::Barrier | Effect::Register => {
+                self.is_opaque = true;
+                self.leak_operands(inst);
             }
-            Effect::Exit if ir::opcode(self.func, inst).is_return() => {
-                self.leaked = self.leaked | operands;
+            Effect::Exit if opcode.is_return() => {
+                self.is_opaque |= opcode.is_call();
+                self.leak_operands(inst);
             }
             Effect::Exit | Effect::Check => self.may_trap = true,
-            Effect::Pure | Effect::Branch => {}
-            Effect::Barrier | Effect::Register => unreachable!("{inst} is opaque"),
+            Effect::Pure => self.is_opaque |= sees_the_machine(opcode),
+            Effect::Branch => {}
         }
+    }
+
+    fn leak_operands(&mut self, inst: Inst) {
+        ir::for_each_operand(self.func, inst, |value| {
+            self.leaked = self.leaked | self.sources[value]
+        });
+    }
+
+    fn add_call(&mut self, call: Inst, callee: &CallEffects) {
+        let dfg = &self.func.dfg;
+        let sources_of = |params: Params| {
+            let args = dfg.inst_variable_args(call).iter().enumerate();
+            let args = args.filter(|&(position, _)| params.contains(position));
+            let sources = args.map(|(_, &arg)| self.sources[dfg.resolve_aliases(arg)]);
+            sources.reduce(|all, more| all | more)
+        };
+        self.reads
+            .add_reach(&callee.reads, sources_of(callee.read_arguments()));
+        self.writes
+            .add_reach(&callee.writes, sources_of(callee.written_arguments()));
+        self.leaked = self.leaked | sources_of(callee.captured_arguments()).unwrap_or_default();
+        self.may_trap |= callee.may_trap;
+        self.returns &= callee.returns;
+        self.is_opaque |= callee.is_opaque;
     }
 
     fn add_access(&mut self, access: &Access) {
@@ -206,7 +254,8 @@ impl Summary<'_> {
 /// address, since either description may turn out not to cover some later access.
 #[derive(Default)]
 struct Footprint {
-    in_arguments: bool,
+    /// The parameters that it is reached through.
+    params: Params,
     beyond_arguments: bool,
     regions: Vec<u32>,
     beyond_regions: bool,
@@ -217,23 +266,25 @@ impl Footprint {
         if address == Sources::FRAME {
             return;
         }
-        self.in_arguments |= address.contains(Sources::ARGUMENTS);
+        self.params = self.params | address.params;
         self.beyond_arguments |= address == Sources::NONE || address.contains(Sources::ELSEWHERE);
         self.regions.extend(regions.unwrap_or_default());
         self.beyond_regions |= regions.is_none();
     }
 
-    fn add_reach(&mut self, reach: &Reach, arguments: Sources) {
-        match reach {
-            Reach::Nothing => {}
-            Reach::Arguments => self.add(arguments, None),
-            Reach::Regions(ids) => self.add(Sources::ELSEWHERE, Some(ids)),
-            Reach::Anything => self.add(Sources::ELSEWHERE, None),
+    /// Adds what a callee reaches, if need be through `arguments`.
+    fn add_reach(&mut self, reach: &Reach, arguments: Option<Sources>) {
+        let anywhere = Sources::ELSEWHERE | arguments.unwrap_or_default();
+        match (reach, arguments) {
+            (Reach::Nothing, _) | (Reach::Arguments, None) => {}
+            (Reach::Arguments, Some(arguments)) => self.add(arguments, None),
+            (Reach::Regions(ids), _) => self.add(anywhere, Some(ids)),
+            (Reach::Anything, _) => self.add(anywhere, None),
         }
     }
 
     fn into_reach(mut self) -> Reach {
-        if !self.in_arguments && !self.beyond_arguments {
+        if self.params == Params::NONE && !self.beyond_arguments {
             Reach::Nothing
         } else if !self.beyond_regions {
             self.regions.sort_unstable();

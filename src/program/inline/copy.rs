@@ -11,21 +11,22 @@
 //! - alias regions, unless their numbers mean the same in every function.
 
 use crate::compat::release;
-use crate::ir::{self, Effects};
+use crate::ir;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
-use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::instructions::InstructionMapper;
 use cranelift_codegen::ir::{
     Block, BlockArg, BlockCall, Constant, DynamicStackSlot, ExceptionTable, ExceptionTableData,
     ExceptionTableItem, ExtFuncData, ExternalName, FuncRef, Function, GlobalValue, GlobalValueData,
-    Immediate, Inst, JumpTable, JumpTableData, MemFlags, MemFlagsData, SigRef, StackSlot,
-    UserStackMapEntry, Value, ValueList,
+    Immediate, Inst, InstBuilder, InstructionData, JumpTable, JumpTableData, MemFlags,
+    MemFlagsData, Opcode, SigRef, StackSlot, UserStackMapEntry, Value, ValueList,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(super) struct Copier<'a> {
-    from: &'a Function,
+    pub from: &'a Function,
     pub to: Function,
     keeps_regions: bool,
     /// Whether some access has lost a flag or its region.
@@ -37,21 +38,8 @@ pub(super) struct Copier<'a> {
     callees: FxHashMap<&'a ExternalName, SmallVec<[(FuncRef, FuncRef); 1]>>,
     globals: FxHashMap<Symbol, GlobalValue>,
     flags: FxHashMap<MemFlags, MemFlags>,
-}
-
-/// The instructions of `blocks`, which are in reverse postorder, less the pure ones that are unused.
-pub(super) fn live_insts(func: &Function, blocks: &[Block]) -> Vec<Inst> {
-    let mut used = EntitySet::with_capacity(func.dfg.num_values());
-    let mut live = Vec::new();
-    for inst in ir::insts_of(func, blocks).rev() {
-        let mut results = func.dfg.inst_results(inst).iter();
-        if results.any(|&result| used.contains(result)) || !Effects::is_pure(func, inst) {
-            ir::for_each_operand(func, inst, |value| _ = used.insert(value));
-            live.push(inst);
-        }
-    }
-    live.reverse();
-    live
+    /// Where the edges to blocks that are not copied lead.
+    detour: Option<Block>,
 }
 
 /// `name`, which belongs to `from`, as `to` spells it.
@@ -116,6 +104,7 @@ impl<'a> Copier<'a> {
             callees: FxHashMap::default(),
             globals: FxHashMap::default(),
             flags: FxHashMap::default(),
+            detour: None,
         }
     }
 
@@ -134,10 +123,22 @@ impl<'a> Copier<'a> {
         copy
     }
 
-    /// Appends a copy of `inst` to the copy of its block. Its operands must have been copied.
-    pub(super) fn add_inst(&mut self, inst: Inst) -> Inst {
+    pub(super) fn has_block(&self, block: Block) -> bool {
+        self.blocks[block].is_some()
+    }
+
+    /// Appends a copy of `inst` to the copy of its block. Its operands must have been copied. A
+    /// branch that has a `taken` edge becomes a jump.
+    pub(super) fn add_inst(&mut self, inst: Inst, taken: Option<usize>) -> Inst {
         let from = self.from;
-        let data = from.dfg.insts[inst].map(&mut *self);
+        let data = match taken {
+            Some(index) => InstructionData::Jump {
+                opcode: Opcode::Jump,
+                destination: self
+                    .map_block_call(ir::destinations(from, ir::block_of(from, inst))[index]),
+            },
+            None => from.dfg.insts[inst].map(&mut *self),
+        };
         let copy = self.to.dfg.make_inst(data);
         let block = self.map_block(ir::block_of(from, inst));
         self.to.layout.append_inst(copy, block);
@@ -157,6 +158,29 @@ impl<'a> Copier<'a> {
             }
         }
         copy
+    }
+
+    /// Ends the copy with the detour, if an edge leads there, and returns its call. That names no
+    /// function yet, since each caller has its own name for the original.
+    pub(super) fn add_detour(&mut self, is_cold: bool) -> Option<Inst> {
+        let (detour, entry) = (self.detour?, self.to.layout.entry_block()?);
+        self.to.layout.append_block(detour);
+        if is_cold {
+            self.to.layout.set_cold(detour);
+        }
+        let signature = self.to.import_signature(self.from.signature.clone());
+        let original = self.to.import_function(ExtFuncData {
+            name: ExternalName::default(),
+            signature,
+            colocated: false,
+            patchable: false,
+        });
+        let args = self.to.dfg.block_params(entry).to_vec();
+        let mut at = FuncCursor::new(&mut self.to).at_bottom(detour);
+        let call = at.ins().call(original, &args);
+        let results = at.func.dfg.inst_results(call).to_vec();
+        at.ins().return_(&results);
+        Some(call)
     }
 
     fn weaken(&mut self, flags: MemFlagsData) -> MemFlagsData {
@@ -210,6 +234,10 @@ impl InstructionMapper for Copier<'_> {
 
     fn map_block_call(&mut self, call: BlockCall) -> BlockCall {
         let pool = &self.from.dfg.value_lists;
+        if self.blocks[call.block(pool)].is_none() {
+            let detour = *self.detour.get_or_insert_with(|| self.to.dfg.make_block());
+            return BlockCall::new(detour, [], &mut self.to.dfg.value_lists);
+        }
         let args = call.args(pool);
         let args = args.map(|arg| arg.map_value(|value| self.map_value(value)));
         let args: SmallVec<[BlockArg; 8]> = args.collect();

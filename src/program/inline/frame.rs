@@ -106,7 +106,7 @@ impl Pool {
     /// are not needed are emptied.
     pub(super) fn share(&mut self, func: &mut Function, body: &Body, copies: &mut [StackSlot]) {
         let slots = &body.func.sized_stack_slots;
-        let mut shared: SmallVec<[StackSlot; 8]> = body.shared_slots.iter().collect();
+        let mut shared: SmallVec<[StackSlot; 8]> = body.notes.shared_slots.iter().collect();
         shared.sort_by_key(|&slot| core::cmp::Reverse(slots[slot].size));
         for (rank, slot) in shared.into_iter().enumerate() {
             let copy = &mut copies[slot.as_u32() as usize];

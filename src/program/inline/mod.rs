@@ -13,30 +13,33 @@
 //!
 //! Inlining shows only in a backtrace. [`body`] refuses the callees for which it would show
 //! otherwise, [`copy`] drops the flags that do not hold in a caller, [`frame`] bounds the stack, and
-//! [`splice`] keeps the side tables and polls. [`cost`] decides what pays.
+//! [`splice`] keeps the side tables and polls. [`cost`] decides what pays, and [`allowance`] what fits.
 //!
 //! The time is linear in the code that is added, which a budget bounds for each caller.
 
+mod allowance;
 mod body;
+mod calls;
 mod copy;
 mod cost;
+mod excerpt;
 mod frame;
 mod splice;
 
+use super::constants::{self, Constants, ReadOnlyData};
 use crate::context::Context;
-use crate::ir;
+use crate::ir::{self, Effect};
 use crate::pipeline::{self, InlinedCall, Setup};
-use crate::promises::{Callee, Reach};
+use crate::promises::{CallEffects, Callee, Reach};
 use crate::remark::{Reason, Transform};
+use allowance::{Allowance, Candidate};
 use body::Body;
-use core::cmp::Reverse;
-use cost::Frequency;
+use calls::{calls, is_indirect, make_direct, target};
+use core::mem;
+use cost::{Estimate, Frequency};
 use cranelift_codegen::entity::PrimaryMap;
-use cranelift_codegen::ir::{
-    ExceptionTableData, ExternalName, FuncRef, Function, Inst, InstructionData, MemFlags, Opcode,
-    ValueList,
-};
-use frame::Demand;
+use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, Opcode, Type};
+use excerpt::Excerpt;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use splice::Site;
@@ -59,81 +62,109 @@ pub enum Hint {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Traits {
     pub hint: Hint,
-    /// How many calls it has, if it is needed for nothing else.
-    pub callers: Option<u32>,
+    /// How many calls its batch makes to it.
+    pub callers: u32,
+    /// Whether it is needed for nothing but those.
+    pub is_disposable: bool,
+}
+
+impl Traits {
+    /// Whether inlining it copies nothing.
+    fn is_moved(self) -> bool {
+        self.is_disposable && self.callers == 1
+    }
 }
 
 /// What callers know about a simplified function.
 pub(crate) struct Summary {
     body: Result<Body, Reason>,
+    early_returns: Option<Body>,
+    results: Constants,
+    returns: SmallVec<[Type; 2]>,
     /// If it may be part of a recursion, the least stack that it took on the way to the next level.
     level: Option<u32>,
+    /// The size of all that was copied on the way into it, counted each time.
+    copied: i32,
 }
 
-/// The functions that have been simplified, and that calls are certain to reach.
-pub(crate) type Summaries = FxHashMap<Callee, Summary>;
+/// What is known of the functions and data beside the one at hand.
+#[derive(Default)]
+pub(crate) struct Program {
+    /// The functions that have been simplified, and that calls are certain to reach.
+    pub summaries: FxHashMap<Callee, Summary>,
+    pub data: ReadOnlyData,
+}
 
-/// Inlines into one function.
+/// Inlines into one function, and brings in constants.
 pub(crate) struct Inliner<'a> {
-    summaries: &'a Summaries,
+    program: &'a Program,
     setup: Setup<'a>,
+    traits: Traits,
+    /// The constants that all calls pass, until they have been propagated.
+    arguments: Constants,
     /// The summary of each function that the caller imports, as far as they have been looked up.
     imports: PrimaryMap<FuncRef, Option<&'a Summary>>,
-    /// The stack that the function took as it was given, and how much inlining has added.
-    own_frame: u32,
-    added_frame: u32,
-    /// See [`Summary::level`]. It is known once the first calls have been chosen.
-    level: Option<Option<u32>>,
-    /// How much the function may still grow.
-    budget: i32,
-    sites: Vec<Site<'a>>,
+    allowance: Allowance,
+    copied: i32,
+    is_first_round: bool,
+    chosen: Vec<Candidate<'a>>,
     /// The indirect calls whose targets are known.
     known_targets: Vec<(Inst, FuncRef)>,
 }
 
-/// A call that could be inlined.
-struct Candidate<'a> {
-    site: Site<'a>,
-    cost: i32,
-    frequency: Frequency,
-    level: Option<u32>,
-}
-
 impl<'a> Inliner<'a> {
-    pub(crate) fn new(func: &Function, summaries: &'a Summaries, setup: Setup<'a>) -> Self {
-        // A function that is mostly calls is small, and all that it does is in its callees.
-        const SCALE: usize = 10;
-        let growth = setup.options.growth;
-        let share = func.dfg.num_insts().saturating_mul(growth.percent) / 100;
-        let budget = (growth.instructions).saturating_add(share.saturating_mul(SCALE));
+    pub(crate) fn new(
+        func: &Function,
+        traits: Traits,
+        arguments: Constants,
+        program: &'a Program,
+        setup: Setup<'a>,
+    ) -> Self {
         Self {
-            summaries,
+            program,
             setup,
+            traits,
+            arguments,
             imports: PrimaryMap::new(),
-            own_frame: frame::of_input(func),
-            added_frame: 0,
-            level: None,
-            budget: budget.try_into().unwrap_or(i32::MAX),
-            sites: Vec::new(),
+            allowance: Allowance::new(func, setup.options.growth),
+            copied: 0,
+            is_first_round: true,
+            chosen: Vec::new(),
             known_targets: Vec::new(),
         }
     }
 
     /// What to keep of the function, now that it has been simplified.
-    pub(crate) fn summarize(
-        mut self,
-        cx: &mut Context,
-        traits: Traits,
-        keeps_regions: bool,
-    ) -> Summary {
-        let level = self.level.unwrap_or_else(|| {
+    pub(crate) fn summarize(mut self, cx: &mut Context, keeps_regions: bool) -> Summary {
+        if self.is_first_round {
             self.look_up_imports(cx.func());
-            let mut calls = calls(cx).into_iter();
-            (calls.any(|call| self.may_recurse(cx, call))).then_some(self.own_frame)
-        });
+            let recurs = calls(cx).into_iter().any(|call| self.may_recurse(cx, call));
+            self.allowance.admit(cx, Vec::new(), recurs);
+        }
+        let (mut body, mut early_returns) = (Err(Reason::NeverInline), None);
+        if self.setup.options.pipeline.inlines() {
+            let whole = Excerpt::whole(cx);
+            body = Body::of(cx, &whole, self.traits, keeps_regions);
+            if matches!(body, Ok(_) | Err(Reason::Unprofitable)) {
+                let excerpt = Excerpt::early_returns(cx, &whole);
+                let traits = Traits::default();
+                early_returns =
+                    excerpt.and_then(|it| Body::of(cx, &it, traits, keeps_regions).ok());
+            }
+        }
         Summary {
-            body: Body::of(cx, traits, keeps_regions),
-            level,
+            body,
+            early_returns,
+            results: constants::results_of(cx),
+            returns: cx
+                .func()
+                .signature
+                .returns
+                .iter()
+                .map(|it| it.value_type)
+                .collect(),
+            level: self.allowance.level(),
+            copied: self.copied,
         }
     }
 
@@ -141,24 +172,20 @@ impl<'a> Inliner<'a> {
         for (import, data) in func.dfg.ext_funcs.iter().skip(self.imports.len()) {
             // A patchable call may be switched off or redirected at run time.
             let name = Callee::imported_by(func, import).filter(|_| !data.patchable);
-            (self.imports).push(name.and_then(|name| self.summaries.get(&name)));
+            (self.imports).push(name.and_then(|name| self.program.summaries.get(&name)));
         }
     }
 
     /// Whether `call` may lead back to the function that makes it.
     fn may_recurse(&self, cx: &Context, call: Inst) -> bool {
         let func = cx.func();
-        let Some(import) = target(func, call) else {
-            return true;
-        };
-        if let Some(summary) = self.imports[import] {
+        if let Some(summary) = target(func, call).and_then(|import| self.imports[import]) {
             return summary.level.is_some();
         }
-        let effects = Callee::imported_by(func, import).and_then(|it| self.setup.callees.get(&it));
-        !matches!(func.dfg.ext_funcs[import].name, ExternalName::LibCall(_))
-            && effects.is_none_or(|effects| effects.writes == Reach::Anything)
-            // What reports a fatal error does not run the program again.
-            && !ir::ends_in_trap(func, ir::block_of(func, call))
+        let is_harmless = matches!(cx.effect(call), Effect::Call(callee)
+            if callee.writes != Reach::Anything && !callee.inferred);
+        // What reports a fatal error does not run the program again.
+        !is_harmless && !ir::ends_in_trap(func, ir::block_of(func, call))
     }
 
     /// Weighs `call`, whose callee has been simplified.
@@ -168,109 +195,126 @@ impl<'a> Inliner<'a> {
         call: Inst,
         summary: &'a Summary,
     ) -> Result<Candidate<'a>, Reason> {
-        let body = summary.body.as_ref().map_err(|reason| *reason)?;
-        body.check_site(cx, call)?;
         let block = ir::block_of(cx.func(), call);
         let frequency = match block {
             _ if cx.is_cold(block) => Frequency::Cold,
             _ if cx.structure().loop_of(block).is_some() => Frequency::Hot,
             _ => Frequency::Plain,
         };
-        let cost = body.profile.cost(cx.func(), call);
-        if !cost::pays(body, cost, frequency) {
-            return Err(Reason::Unprofitable);
-        }
-        Ok(Candidate {
-            site: Site { call, body },
-            cost,
+        let candidate = |body, estimate, level| Candidate {
+            call,
+            body,
+            estimate,
             frequency,
-            level: summary.level,
-        })
-    }
-
-    /// Takes the best of `candidates` that the budgets allow.
-    fn admit(&mut self, cx: &mut Context, mut candidates: Vec<Candidate<'a>>, recurs: bool) {
-        let mut order: Vec<usize> = (0..candidates.len()).collect();
-        order.sort_by_key(|&index| (Reverse(candidates[index].frequency), candidates[index].cost));
-        // A recursion through an inlined callee took that callee's frame as well.
-        let through_callees = candidates.iter().filter_map(|it| it.level).min();
-        let beyond = if recurs { Some(0) } else { through_callees };
-        let mut level = beyond.map(|bytes| self.own_frame.saturating_add(bytes));
-        let mut verdicts = self.fit(cx, &candidates, &order, level);
-        let stays = |(it, verdict): (&Candidate, &Result<(), Reason>)| {
-            it.level.is_some() && verdict.is_err()
+            level,
+            copied: summary.copied,
         };
-        if !recurs && candidates.iter().zip(&verdicts).any(stays) {
-            level = Some(self.own_frame);
-            verdicts = self.fit(cx, &candidates, &order, level);
+        let whole = summary.body.as_ref().map_err(|it| *it).and_then(|body| {
+            body.check_site(cx, call)?;
+            let may_move = self.may_take_in(cx, block, frequency, summary, body);
+            let threshold = cost::threshold(body, frequency, may_move);
+            let estimate = cost::estimate(body, cx.func(), call, threshold);
+            Ok(candidate(
+                body,
+                estimate.ok_or(Reason::Unprofitable)?,
+                summary.level,
+            ))
+        });
+        let (Err(Reason::Unprofitable), Some(body)) = (&whole, &summary.early_returns) else {
+            return whole;
+        };
+        // A test that is made twice has to pay for itself, which takes a loop or a rare detour.
+        let detour = ir::block_of(&body.func, body.detour.expect("it is an excerpt"));
+        let pays = frequency == Frequency::Hot
+            || frequency == Frequency::Plain && body.func.layout.is_cold(detour);
+        if !pays || ir::opcode(cx.func(), call) != Opcode::Call {
+            return whole;
         }
-        self.level.get_or_insert(level);
-
-        let mut demand = Demand::default();
-        for (candidate, verdict) in candidates.drain(..).zip(verdicts) {
-            let Site { call, body } = candidate.site;
-            if let Err(reason) = verdict {
-                cx.decline(Transform::Inline, None, Some(call), reason);
-            } else if cx.attempt(Transform::Inline, None, Some(call)) {
-                self.budget -= charge(cx.func(), candidate.site);
-                demand = demand.and(body.demand);
-                self.sites.push(candidate.site);
-            }
-        }
-        self.added_frame += demand.bytes();
+        body.check_site(cx, call)?;
+        let estimate = Estimate {
+            growth: body.shape.size,
+            cost: body.shape.size,
+            excerpt: None,
+        };
+        // The call stays, and a recursion through it takes this frame as it did before.
+        Ok(candidate(body, estimate, summary.level.map(|_| 0)))
     }
 
-    /// Which of `candidates` fit the budgets, if they are taken in `order`.
-    fn fit(
+    /// Whether `body`, however large, should move into `block` if that makes its only call.
+    fn may_take_in(
         &self,
-        cx: &Context,
-        candidates: &[Candidate],
-        order: &[usize],
-        level: Option<u32>,
-    ) -> Vec<Result<(), Reason>> {
-        // Far more than `ir::is_editable` accepts would overflow the table of flags.
-        const MAX_FLAGS: u32 = 4000;
-        let allowance = frame::allowance(self.own_frame, self.level.unwrap_or(level));
-        let allowance = allowance.saturating_sub(self.added_frame);
-        let has_room_for_flags = !(cx.func().dfg.mem_flags).is_valid(MemFlags::from_u32(MAX_FLAGS));
-        let (mut budget, mut demand, mut regions) = (self.budget, Demand::default(), 0);
-        let mut verdicts = vec![Ok(()); candidates.len()];
-        for &index in order {
-            let site = candidates[index].site;
-            let (charge, together) = (charge(cx.func(), site), demand.and(site.body.demand));
-            let more_regions = regions + site.body.func.dfg.alias_regions.len() as u32;
-            if charge > budget || !has_room_for_flags || more_regions > MAX_FLAGS {
-                verdicts[index] = Err(Reason::Budget);
-            } else if together.bytes() > allowance {
-                verdicts[index] = Err(Reason::Stack);
-            } else {
-                (budget, demand, regions) = (budget - charge, together, more_regions);
-            }
+        cx: &mut Context,
+        block: Block,
+        frequency: Frequency,
+        summary: &Summary,
+        body: &Body,
+    ) -> bool {
+        /// Code is simplified again each time that it moves, so a long chain would take quadratic time.
+        const MAX_MOVES: i32 = 8;
+        const SLACK: i32 = 1000;
+        /// A function of up to this size may be inlined in turn.
+        const SMALL: usize = 150;
+        if summary.copied > MAX_MOVES * body.shape.size + SLACK {
+            return false;
         }
-        verdicts
+        // The slow path of a small function that has many callers is best left out of it.
+        let is_wanted_small = self.traits.callers > 1 && cx.budget.size() <= SMALL;
+        !is_wanted_small || frequency == Frequency::Hot || always_runs(cx, block)
     }
 }
 
 impl pipeline::Inliner for Inliner<'_> {
-    fn has_callees(&mut self, func: &Function) -> bool {
+    fn has_work(&mut self, func: &Function) -> bool {
         self.look_up_imports(func);
-        (self.imports.values().flatten()).any(|summary| summary.body.is_ok())
+        let is_of_use =
+            |it: &&Summary| it.body.is_ok() || it.early_returns.is_some() || !it.results.is_empty();
+        self.imports.values().flatten().any(is_of_use)
+            || !self.arguments.is_empty()
+            || !self.program.data.is_empty() && !func.global_values.is_empty()
+    }
+
+    fn propagate_constants(&mut self, cx: &mut Context) {
+        self.look_up_imports(cx.func());
+        let func = cx.func();
+        let params = func
+            .dfg
+            .block_params(func.layout.entry_block().expect("it has a body"));
+        let arguments = self.arguments.drain(..);
+        let mut known: FxHashMap<_, _> = arguments.map(|(at, bits)| (params[at], bits)).collect();
+        if (self.imports.values().flatten()).any(|summary| !summary.results.is_empty()) {
+            for call in calls(cx) {
+                let summary = target(func, call).and_then(|import| self.imports[import]);
+                let Some(summary) = summary.filter(|it| it.returns_as(func, call)) else {
+                    continue;
+                };
+                let results = func.dfg.inst_results(call);
+                known.extend((summary.results.iter()).map(|&(at, bits)| (results[at], bits)));
+            }
+        }
+        constants::substitute(cx, &known);
+        constants::fold_loads(cx, &self.program.data);
     }
 
     fn choose(&mut self, cx: &mut Context) -> bool {
-        let is_first_round = self.level.is_none();
+        let is_first_round = mem::take(&mut self.is_first_round);
+        if !is_first_round && !has_function_address(cx.func()) {
+            return false;
+        }
         self.look_up_imports(cx.func());
         let (mut candidates, mut recurs) = (Vec::new(), false);
         for call in calls(cx) {
-            let import = target(cx.func(), call);
+            let (import, was_indirect) = (target(cx.func(), call), is_indirect(cx.func(), call));
+            // A declaration about an indirect call would be lost.
+            let is_declared =
+                matches!(cx.effect(call), Effect::Call(it) if *it != CallEffects::UNKNOWN);
             let is_news = import.is_some()
-                && is_indirect(cx.func(), call)
+                && was_indirect
+                && !is_declared
                 && cx.attempt(Transform::Devirtualize, None, Some(call));
             if is_news {
-                self.known_targets
-                    .extend(import.map(|import| (call, import)));
+                (self.known_targets).extend(import.map(|import| (call, import)));
             }
-            let is_open = is_news || is_first_round && !is_indirect(cx.func(), call);
+            let is_open = is_news || is_first_round && !was_indirect;
             let summary = import.and_then(|import| self.imports[import]);
             match summary
                 .filter(|_| is_open)
@@ -285,106 +329,54 @@ impl pipeline::Inliner for Inliner<'_> {
             }
             recurs = recurs || is_first_round && self.may_recurse(cx, call);
         }
-        self.admit(cx, candidates, recurs);
-        !self.sites.is_empty() || !self.known_targets.is_empty()
+        self.chosen = self.allowance.admit(cx, candidates, recurs);
+        !self.chosen.is_empty() || !self.known_targets.is_empty()
     }
 
     fn inline(&mut self, cx: &mut Context, inlined: &mut Vec<InlinedCall>) {
         for (call, import) in self.known_targets.drain(..) {
             make_direct(cx.func, call, import);
         }
-        inlined.extend(self.sites.iter().map(|&Site { call, .. }| {
+        let chosen = mem::take(&mut self.chosen);
+        let pruned: Vec<_> = (chosen.iter())
+            .map(|it| Some(it.body.prune(it.estimate.excerpt.as_ref()?)))
+            .collect();
+        let mut sites = Vec::with_capacity(chosen.len());
+        for (candidate, pruned) in chosen.iter().zip(&pruned) {
+            let (call, body) = (candidate.call, pruned.as_ref().unwrap_or(candidate.body));
             let import = target(cx.func(), call).expect("the call is direct");
-            InlinedCall {
+            inlined.push(InlinedCall {
                 callee: Callee::imported_by(cx.func(), import).expect("it has a summary"),
                 call: (cx.tables.inst_marks[call].original.expand()).unwrap_or(call),
                 srcloc: cx.func().srcloc(call),
+            });
+            if body.traits.is_moved() {
+                self.copied = self
+                    .copied
+                    .saturating_add(candidate.copied + body.shape.size);
             }
-        }));
-        splice::run(cx, &self.sites);
-        self.sites.clear();
-    }
-}
-
-/// What inlining at `site` takes from the budget. Moving a callee into its only caller is free, but
-/// each call in it gets the handlers and the stack map of this one.
-fn charge(func: &Function, Site { call, body }: Site) -> i32 {
-    let handlers = match func.dfg.insts[call].exception_table() {
-        Some(table) => func.dfg.exception_tables[table].all_branches(),
-        None => &[],
-    };
-    let handlers = (handlers.iter()).map(|it| 1 + it.len(&func.dfg.value_lists));
-    let roots = func.dfg.user_stack_map_entries(call).map_or(0, <[_]>::len);
-    let tables = (handlers.sum::<usize>() + roots).saturating_mul(body.profile.calls);
-    let code = match body.traits.callers {
-        Some(1) => 0,
-        _ => body.profile.cost(func, call).max(0),
-    };
-    code.saturating_add(tables.try_into().unwrap_or(i32::MAX))
-}
-
-/// The calls of the reachable blocks, those of each block in their order.
-fn calls(cx: &Context) -> Vec<Inst> {
-    let func = cx.func();
-    if func.dfg.signatures.is_empty() {
-        return Vec::new();
-    }
-    let blocks = (func.layout.blocks()).filter(|&block| cx.graph().is_reachable(block));
-    let insts = blocks.flat_map(|block| func.layout.block_insts(block));
-    let is_call = |opcode: Opcode| opcode.is_call() && opcode != Opcode::StackSwitch;
-    insts.filter(|&it| is_call(ir::opcode(func, it))).collect()
-}
-
-fn is_indirect(func: &Function, call: Inst) -> bool {
-    matches!(
-        func.dfg.insts[call],
-        InstructionData::CallIndirect { .. } | InstructionData::TryCallIndirect { .. }
-    )
-}
-
-/// The function that `call` reaches, if it is direct or could be.
-fn target(func: &Function, call: Inst) -> Option<FuncRef> {
-    let dfg = &func.dfg;
-    if let InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } =
-        dfg.insts[call]
-    {
-        return Some(func_ref);
-    }
-    let address = ir::defining_inst(func, dfg.inst_args(call)[0])?;
-    let InstructionData::FuncAddr { func_ref, .. } = dfg.insts[address] else {
-        return None;
-    };
-    let (callee, signature) = (&dfg.ext_funcs[func_ref], dfg.call_signature(call)?);
-    let is_alike = dfg.signatures[callee.signature] == dfg.signatures[signature];
-    (is_alike && !callee.patchable).then_some(func_ref)
-}
-
-/// Has the indirect `call` name its target.
-fn make_direct(func: &mut Function, call: Inst, func_ref: FuncRef) {
-    let dfg = &mut func.stencil.dfg;
-    let args: SmallVec<[_; 8]> = dfg.inst_variable_args(call).into();
-    let args = ValueList::from_slice(&args, &mut dfg.value_lists);
-    dfg.insts[call] = match dfg.insts[call] {
-        InstructionData::TryCallIndirect { exception, .. } => {
-            // The verifier wants the table to name the callee's own signature.
-            let table = &dfg.exception_tables[exception];
-            let signature = dfg.ext_funcs[func_ref].signature;
-            dfg.exception_tables[exception] =
-                ExceptionTableData::new(signature, *table.normal_return(), table.items());
-            InstructionData::TryCall {
-                opcode: Opcode::TryCall,
-                args,
-                func_ref,
-                exception,
-            }
+            sites.push(Site { call, body });
         }
-        data => InstructionData::Call {
-            opcode: match data.opcode() {
-                Opcode::CallIndirect => Opcode::Call,
-                _ => Opcode::ReturnCall,
-            },
-            args,
-            func_ref,
-        },
-    };
+        splice::run(cx, &sites);
+    }
+}
+
+impl Summary {
+    /// Whether `call` has results of its own, and of the types that the callee returns.
+    fn returns_as(&self, func: &Function, call: Inst) -> bool {
+        let results = func.dfg.inst_results(call).iter();
+        (results.map(|&result| func.dfg.value_type(result))).eq(self.returns.iter().copied())
+    }
+}
+
+/// Whether every return of the function comes after `block`.
+fn always_runs(cx: &mut Context, block: Block) -> bool {
+    let (structure, func) = (cx.structure(), cx.func());
+    let mut returns =
+        (structure.rpo()).filter(|&it| ir::opcode(func, ir::terminator(func, it)).is_return());
+    returns.all(|exit| structure.dominates(block, exit))
+}
+
+fn has_function_address(func: &Function) -> bool {
+    body::all_insts(func).any(|inst| ir::opcode(func, inst) == Opcode::FuncAddr)
 }

@@ -19,8 +19,8 @@ use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::inline::{Inline, InlineCommand};
 use cranelift_codegen::ir::{
-    Block, FuncRef, Function, GlobalValue, Inst, InstBuilder, InstructionData, Opcode, StackSlot,
-    Value,
+    Block, FuncRef, Function, GlobalValue, Inst, InstBuilder, InstructionData, Opcode, SourceLoc,
+    StackSlot, Value,
 };
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -67,8 +67,24 @@ struct Origin {
     block: Block,
     is_cold: bool,
     results: SmallVec<[Value; 2]>,
+    import: FuncRef,
+    srcloc: SourceLoc,
     /// What followed it in its block.
     next: Option<Inst>,
+}
+
+impl Origin {
+    /// Makes `detour` the call that this was.
+    fn restore_at(&self, cx: &mut Context, detour: Inst) {
+        match &mut cx.func.dfg.insts[detour] {
+            InstructionData::Call { func_ref, .. } => *func_ref = self.import,
+            _ => unreachable!("only a plain call takes early returns in"),
+        }
+        if !self.srcloc.is_default() {
+            cx.func.set_srcloc(detour, self.srcloc);
+        }
+        cx.tables.inst_marks[detour] = self.call;
+    }
 }
 
 /// Inlines `sites`, which are direct calls, those of each block in their order.
@@ -86,6 +102,8 @@ pub(super) fn run(cx: &mut Context, sites: &[Site]) {
             block: (cx.tables.block_marks[block].original.expand()).unwrap_or(block),
             is_cold: cx.is_cold(block),
             results: cx.func.dfg.inst_results(site.call).into(),
+            import: super::target(cx.func, site.call).expect("the call is direct"),
+            srcloc: cx.func.srcloc(site.call),
             next: cx.func.layout.next_inst(site.call),
         }
     };
@@ -111,7 +129,7 @@ pub(super) fn run(cx: &mut Context, sites: &[Site]) {
 
 /// Logs `site`, and the calls that its callee had inlined. Returns the position of the first.
 fn add_frames(cx: &mut Context, site: Site) -> Option<u32> {
-    let lineage = site.body.lineage.as_ref()?;
+    let lineage = site.body.notes.lineage.as_ref()?;
     let callee = Callee::imported_by(cx.func, super::target(cx.func, site.call)?)?;
     let (first, call) = (cx.log.frames.len() as u32, cx.source_of(site.call));
     cx.log.frames.push(Frame { callee, call });
@@ -184,7 +202,7 @@ impl Repair {
             let copy = self.blocks[block].expect("a predecessor comes first");
             let is_cold = origin.is_cold || callee.layout.is_cold(block);
             let mut twin = enter(cx, copy, origin, is_cold);
-            let history = site.body.lineage.as_ref().zip(origin.frame);
+            let history = site.body.notes.lineage.as_ref().zip(origin.frame);
             let source = history.map(|(lineage, frame)| lineage.block(block).inlined_at(frame));
             cx.tables.block_marks[copy].inlined = append(&mut cx.log.inlined_blocks, source);
             for inst in callee.layout.block_insts(block) {
@@ -193,9 +211,12 @@ impl Repair {
                 cx.tables.inst_marks[twin] = InstMarks {
                     inlined: append(&mut cx.log.inlined_insts, source),
                     original: origin.call.original,
-                    poll: site.body.polls.contains(inst) || watched.contains(inst),
+                    poll: site.body.notes.polls.contains(inst) || watched.contains(inst),
                     ..InstMarks::default()
                 };
+                if site.body.detour == Some(inst) {
+                    origin.restore_at(cx, twin);
+                }
                 if ir::opcode(callee, inst).is_branch() {
                     self.pair_successors(&successors(callee, inst), &successors(cx.func, twin));
                 } else if ir::opcode(cx.func, twin).is_branch() {

@@ -31,9 +31,16 @@ impl<'a> Machine<'a> {
                 let index = self.image.imports[frame.function][callee];
                 (self.image.targets[index].clone(), args)
             }
-            CallInfo::Indirect(_, args) => {
+            CallInfo::Indirect(signature, args) => {
                 let address = self.bits(dfg.inst_args(frame.inst)[0]);
-                (self.image.target_at(address as u64), args)
+                let mut target = self.image.target_at(address as u64);
+                let mut declared = self.image.promises().indirect_calls.iter();
+                if let Some((_, effects)) =
+                    declared.find(|it| it.0 == signature && self.frames.len() == 1)
+                {
+                    (target.effects, target.is_declared) = (effects, true);
+                }
+                (target, args)
             }
             CallInfo::NotACall => unreachable!("only `stack_switch` hides its callee"),
         };
@@ -226,8 +233,12 @@ impl<'a> Machine<'a> {
         let (func, inst) = (self.func(), self.frame().inst);
         let args: Vec<_> = args.iter().map(bytes::bits).collect();
         let mut pointers: Vec<_> = args.iter().map(|&arg| arg as u64).collect();
-        if effects.captures && !matches!(kind, ObserverKind::Barrier(_)) {
-            pointers.iter().for_each(|&arg| self.memory.escape(arg));
+        for (position, &arg) in pointers.iter().enumerate() {
+            if effects.captured_arguments().contains(position)
+                && !matches!(kind, ObserverKind::Barrier(_))
+            {
+                self.memory.escape(arg);
+            }
         }
         let tags = func.debug_tags.get(inst);
         for tag in tags {

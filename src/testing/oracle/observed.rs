@@ -166,9 +166,11 @@ fn sees(event: &Event, object: &Object, address: u64, trace: &Trace, promises: &
     if object.shared && event.effects.may_trap && !promises.traps_are_fatal {
         return true;
     }
+    let is_read = |&(position, _): &(usize, _)| event.effects.read_arguments().contains(position);
+    let mut args = args.iter().enumerate().filter(is_read).map(|(_, arg)| arg);
     let is_passed = match is_stack_address(address) {
-        true => args.iter().any(|&arg| object.contains(arg)),
-        false => reachable && args.iter().any(|arg| (HEAP..UNMAPPED).contains(arg)),
+        true => args.any(|&arg| object.contains(arg)),
+        false => reachable && args.any(|arg| (HEAP..UNMAPPED).contains(arg)),
     };
     match &event.effects.reads {
         Reach::Nothing => false,
