@@ -14,8 +14,8 @@ use crate::compat::release::Switches;
 use crate::promises::{CallEffects, Callee, DataObject, Reach, Regions, Symbol};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, MemFlagsData, Opcode, SigRef,
-    Value,
+    ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, MemFlagsData,
+    Opcode, SigRef, Value,
 };
 use rustc_hash::FxHashMap;
 

@@ -66,7 +66,7 @@ pub(crate) fn references(func: &Function, positions: &Positions) -> Vec<Referenc
         })
     });
     let handler = release::stack_limit_handler(func).and_then(|import| imports[import]);
-    let handler = handler.map(|to| Reference { to, is_call: false });
+    let handler = handler.map(|to| Reference { to, call: None });
     references.chain(handler).collect()
 }
 

@@ -10,6 +10,7 @@
 //! - `can_move`, since the address may be valid only under the caller's test; and
 //! - alias regions, unless their numbers mean the same in every function.
 
+use super::srcloc;
 use crate::compat::release;
 use crate::ir;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -147,9 +148,7 @@ impl<'a> Copier<'a> {
         for (&result, &twin) in results.zip(self.to.dfg.inst_results(copy)) {
             self.values[result] = twin.into();
         }
-        if !from.srcloc(inst).is_default() {
-            self.to.set_srcloc(copy, from.srcloc(inst));
-        }
+        srcloc::set(&mut self.to, copy, from.srcloc(inst));
         if data.opcode().is_safepoint() {
             for entry in from.dfg.user_stack_map_entries(inst).unwrap_or_default() {
                 let slot = self.map_stack_slot(entry.slot);
@@ -170,7 +169,7 @@ impl<'a> Copier<'a> {
         }
         let signature = self.to.import_signature(self.from.signature.clone());
         let original = self.to.import_function(ExtFuncData {
-            name: ExternalName::default(),
+            name: ExternalName::testcase(""),
             signature,
             colocated: false,
             patchable: false,

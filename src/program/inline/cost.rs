@@ -35,6 +35,12 @@ const CALL: i32 = 5;
 const KNOWN_TARGET: i32 = 40;
 const KNOWN_DIVISOR: i32 = 10;
 
+/// What an access to a slot of the caller's is worth besides itself: the caller's matching one.
+const ABSORBED: i32 = 2;
+
+/// The most that all these come to.
+const MAX_BONUS: i32 = 60;
+
 /// How often a call runs, for each activation of its function.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Frequency {
@@ -183,9 +189,10 @@ pub(super) fn estimate(
     if args.iter().all(|&fact| fact == Fact::Unknown) {
         walk.size = body.shape.size;
     } else {
-        excerpt = walk.run(&body.shape, &args, threshold + saved + KNOWN_TARGET)?;
+        excerpt = walk.run(&body.shape, &args, threshold + saved + MAX_BONUS)?;
     }
-    let (growth, cost) = (walk.size - saved, walk.size - saved - walk.bonus);
+    let growth = walk.size - saved;
+    let cost = growth - walk.bonus.min(MAX_BONUS);
     (cost <= threshold).then_some(Estimate {
         growth,
         cost,
@@ -309,7 +316,9 @@ impl Walk<'_> {
             }
             _ => {}
         }
-        fact != Fact::Unknown
-            || Access::of(func, inst).is_some_and(|it| self.facts[it.pointer] == Fact::Slot)
+        let is_absorbed =
+            Access::of(func, inst).is_some_and(|it| self.facts[it.pointer] == Fact::Slot);
+        self.bonus += i32::from(is_absorbed) * ABSORBED;
+        is_absorbed || fact != Fact::Unknown
     }
 }

@@ -25,6 +25,7 @@ mod cost;
 mod excerpt;
 mod frame;
 mod splice;
+mod srcloc;
 
 use super::constants::{self, Constants, ReadOnlyData};
 use crate::context::Context;
@@ -281,7 +282,9 @@ impl pipeline::Inliner for Inliner<'_> {
             .block_params(func.layout.entry_block().expect("it has a body"));
         let arguments = self.arguments.drain(..);
         let mut known: FxHashMap<_, _> = arguments.map(|(at, bits)| (params[at], bits)).collect();
-        if (self.imports.values().flatten()).any(|summary| !summary.results.is_empty()) {
+        // The callee may have learnt its result from a branch, which must not fold a Spectre guard.
+        let mut summaries = self.imports.values().flatten();
+        if cx.guards.is_empty() && summaries.any(|summary| !summary.results.is_empty()) {
             for call in calls(cx) {
                 let summary = target(func, call).and_then(|import| self.imports[import]);
                 let Some(summary) = summary.filter(|it| it.returns_as(func, call)) else {

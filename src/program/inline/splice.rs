@@ -8,6 +8,7 @@
 use super::body::{Body, all_insts};
 use super::copy::Symbol;
 use super::frame::Pool;
+use super::srcloc;
 use crate::context::{BlockMarks, Context, InstMarks};
 use crate::ir::{self, Access};
 use crate::lineage::Frame;
@@ -80,9 +81,7 @@ impl Origin {
             InstructionData::Call { func_ref, .. } => *func_ref = self.import,
             _ => unreachable!("only a plain call takes early returns in"),
         }
-        if !self.srcloc.is_default() {
-            cx.func.set_srcloc(detour, self.srcloc);
-        }
+        srcloc::set(cx.func, detour, self.srcloc);
         cx.tables.inst_marks[detour] = self.call;
     }
 }
@@ -115,6 +114,7 @@ pub(super) fn run(cx: &mut Context, sites: &[Site]) {
         first_slots: FxHashMap::default(),
     };
     let mut context = cranelift_codegen::Context::for_function(Function::new());
+    context.func.name = cx.func.name.clone();
     mem::swap(&mut context.func, cx.func);
     let outcome = context.inline(&mut driver);
     mem::swap(&mut context.func, cx.func);
@@ -250,9 +250,7 @@ impl Repair {
         inst: Inst,
         slots: &[StackSlot],
     ) {
-        if !callee.srcloc(inst).is_default() {
-            func.set_srcloc(twin, callee.srcloc(inst));
-        }
+        srcloc::set(func, twin, callee.srcloc(inst));
         match callee.dfg.insts[inst] {
             InstructionData::StackAddr { stack_slot, .. } => {
                 let home = slots[stack_slot.as_u32() as usize];

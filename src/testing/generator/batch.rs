@@ -133,6 +133,9 @@ impl<'a, 'b> Writer<'a, 'b> {
         if self.index == 0 {
             self.callback = self.value(&format!("func_addr.i64 fn{}", self.style.count - 1));
         }
+        if self.index > 0 && self.dice.chance(25) {
+            self.guard_a_long_body();
+        }
         if self.has_slot {
             let slot = self.value("stack_addr.i64 ss0");
             for (word, value) in ["v1", "v2", "v1", "v2"].into_iter().enumerate() {
@@ -421,6 +424,28 @@ impl<'a, 'b> Writer<'a, 'b> {
         self.enter(&early, "");
         self.leave();
         self.enter(&rest, "");
+    }
+
+    /// An early return, ahead of more arithmetic than is worth inlining.
+    fn guard_a_long_body(&mut self) {
+        const LENGTH: usize = 100;
+        let has_slot = std::mem::take(&mut self.has_slot);
+        if self.dice.chance(50) {
+            self.load();
+        }
+        let ([early, rest], test) = ([(); 2].map(|()| self.block()), self.test(1));
+        self.put(&format!("brif {test}, {rest}({0}), {early}({0})", self.sum));
+        self.enter(&early, "");
+        if !self.only_reads && self.dice.chance(50) {
+            self.store();
+        }
+        self.put(&format!("return {}", self.sum));
+        let mark = self.dice.pick(&["", " cold"]);
+        self.enter(&rest, mark);
+        for step in 0..LENGTH {
+            self.sum = self.value(&format!("{} {}, v1", ["rotl", "iadd"][step % 2], self.sum));
+        }
+        self.has_slot = has_slot;
     }
 
     fn leave(&mut self) {
