@@ -197,7 +197,10 @@ const FINISH: &[&Pass] = &[
     &LAYOUT,
 ];
 
-/// The passes to run, in order. Parses from `default`, `none` or a list such as `rotate,licm`.
+/// Slots are the most that a plain front end leaves behind, and the cheapest to take.
+const QUICK: &[&Pass] = &[&SLOTS];
+
+/// The passes to run, in order. Parses from `default`, `quick`, `none` or a list such as `rotate,licm`.
 ///
 /// The default skips most of a large function that looks optimised already; `exhaustive` is the
 /// same order of passes without that economy.
@@ -231,6 +234,19 @@ impl Default for Pipeline {
 }
 
 impl Pipeline {
+    /// The level for a JIT's lower tier. It copies no loops and inlines nothing, and takes a small
+    /// part of the time that Cranelift itself does.
+    pub fn quick() -> Self {
+        let stage = Stage {
+            passes: QUICK.to_vec(),
+            max_rounds: 1,
+        };
+        Self {
+            stages: vec![stage],
+            is_economical: true,
+        }
+    }
+
     /// This pipeline with the named pass switched off.
     pub fn without(mut self, name: &str) -> Result<Self, Error> {
         if !RETIRED.contains(&name) {
@@ -263,6 +279,7 @@ impl FromStr for Pipeline {
     fn from_str(list: &str) -> Result<Self, Error> {
         let mut passes: Vec<&Pass> = match list {
             "default" => return Ok(Self::default()),
+            "quick" => return Ok(Self::quick()),
             "exhaustive" => {
                 return Ok(Self {
                     is_economical: false,
