@@ -51,21 +51,25 @@ fn assert_stops(text: &str) {
     );
 }
 
-macro_rules! hazards {
+macro_rules! stoppable {
     ($($test:ident: $file:literal,)*) => {$(
         #[test]
         fn $test() {
-            assert_stops(include_str!(concat!("../filetests/hazards/", $file, ".clif")));
+            assert_stops(include_str!(concat!("../filetests/", $file, ".clif")));
         }
     )*};
 }
 
-hazards! {
-    an_epoch_check: "poll-epoch-deadline",
-    a_spin_that_stores_to_another_region: "poll-beside-other-region",
-    a_cancel_flag_in_a_counted_loop: "poll-in-counted-loop",
-    a_flag_tested_on_some_trips: "poll-on-some-trips",
-    a_flag_read_by_a_callee: "poll-through-callee",
+stoppable! {
+    an_epoch_check: "hazards/poll-epoch-deadline",
+    a_spin_that_stores_to_another_region: "hazards/poll-beside-other-region",
+    a_cancel_flag_in_a_counted_loop: "hazards/poll-in-counted-loop",
+    a_flag_tested_on_some_trips: "hazards/poll-on-some-trips",
+    a_flag_read_by_a_callee: "hazards/poll-through-callee",
+    a_deadline_in_a_counted_loop: "strips/waits-for-a-deadline",
+    a_lowered_bound: "strips/waits-for-a-lower-bound",
+    a_scan_of_flags: "strips/waits-for-one-of-two-flags",
+    a_running_maximum: "strips/waits-for-a-running-maximum",
 }
 
 #[test]

@@ -8,6 +8,7 @@ pub(crate) mod demote;
 pub(crate) mod dispatch;
 pub(crate) mod expand;
 pub(crate) mod gvn;
+pub(crate) mod indvars;
 pub(crate) mod licm;
 pub(crate) mod loads;
 pub(crate) mod loop_form;

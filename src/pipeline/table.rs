@@ -109,6 +109,8 @@ pass_table! {
     VECTORIZE_OUTER: "vectorize-outer", EachLoop, Splits, vectorize::loops::outer::run, "Run the columns of a loop nest in the lanes of vectors";
     VECTORIZE: "vectorize", InnerLoop, Splits, vectorize::loops::run, "Run the iterations of inner loops in the lanes of vectors";
     SLP: "slp", Function, Keeps, vectorize::slp::run, "Merge adjacent stores, and what they store, into vectors";
+    DELETE_LOOPS: "delete-loops", InnerLoop, Splits, indvars::delete::run, "Skip loops that do nothing but count";
+    INDVARS: "indvars", InnerLoop, Keeps, indvars::run, "Merge counters that move in step, and widen narrow ones";
     UNROLL: "unroll", InnerLoop, Keeps, unroll::run, "Run several iterations of a small counted loop per test";
     DEMOTE: "demote", Lowering, Keeps, demote::run, "Let memory hold values for which a loop has no register";
     ANCHOR: "anchor", Lowering, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
@@ -163,6 +165,7 @@ const PREPARE: &[&Pass] = &[&EXPAND, &COLD, &SELECT, &LICM, &ROTATE, &SIMPLIFY];
 /// Each round takes the innermost level of a nest. An array in a slot may then have constant indices.
 const FLATTEN: &[&Pass] = &[
     &UNROLL_FULLY,
+    &DELETE_LOOPS,
     &SIMPLIFY,
     &GVN,
     &SLOTS,
@@ -186,6 +189,7 @@ const FINISH: &[&Pass] = &[
     &MERGE_LOADS,
     &DEAD_STORES,
     &CLEANUP,
+    &INDVARS,
     &UNROLL,
     &SLP,
     &CLEANUP,

@@ -143,8 +143,9 @@ fn make_via(cx: &mut Context, lp: &Loop, via: Block) -> Result<Plan, Option<Refu
     };
     let gain = lp.net_of_strips(cx, &mut staleness, evolution.invariance(), gain);
     // The test of the count is one more branch that varying counts will upset.
+    let is_constant = (exits.iter()).any(|exit| evolution.constant_iterations(cx, exit).is_some());
     let upset = Gain {
-        entry_cost: gain.entry_cost + MISPREDICTION,
+        entry_cost: gain.entry_cost + if is_constant { 0.0 } else { MISPREDICTION },
         ..gain
     };
     let min_iterations = upset.break_even().saturating_add(peels.into());
