@@ -1,7 +1,7 @@
 //! `clif-opt explain`.
 //!
 //! [`judge`] reads what became of each instruction off the output, and why off the remarks.
-//! [`advice`] proposes changes for what was missed, and [`trial`] keeps those that work.
+//! [`propose`] offers [`advice`] for what was missed, and [`trial`] keeps those that work.
 
 mod advice;
 mod fate;
@@ -10,6 +10,7 @@ mod json;
 mod judge;
 mod page;
 mod program;
+mod propose;
 mod text;
 mod trial;
 
@@ -164,7 +165,7 @@ impl Run {
             .iter_mut()
             .flat_map(|it| &mut it.findings)
         {
-            finding.candidates = advice::candidates(&fates, finding);
+            finding.candidates = propose::candidates(&fates, finding);
         }
         explanation
     }

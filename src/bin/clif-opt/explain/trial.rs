@@ -7,7 +7,7 @@
 use super::advice::{self, Advice, Change};
 use super::findings::{Explanation, Finding, Subject, Topic, Verdict};
 use super::program::Program;
-use super::{Run, Setup};
+use super::{Run, Setup, propose};
 use anyhow::Result;
 use clif_opt::text::SourceFile;
 use cranelift_codegen::ir::Inst;
@@ -334,6 +334,6 @@ fn conclude(program: &Program, record: &Record, finding: &mut Finding) -> bool {
     let blocker = finding.blocker.as_ref();
     finding
         .notes
-        .extend(blocker.and_then(|it| advice::about_call(program, it)));
+        .extend(blocker.and_then(|it| propose::about_call(program, it)));
     !matches!(progress, Progress::Untried(_))
 }
