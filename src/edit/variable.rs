@@ -126,9 +126,8 @@ impl Variable {
                 }
             }
         }
-        for &block in chained.iter().rev() {
-            self.at_start
-                .insert(block, self.resolve(Node::Entry(block)));
+        for &block in &chained {
+            self.shorten(block);
         }
         joins
     }
@@ -181,6 +180,19 @@ impl Variable {
             node = self.at_start[&block];
         }
         node
+    }
+
+    /// Has each block of the chain that starts at `block` name the chain's end.
+    fn shorten(&mut self, block: Block) {
+        let (mut node, end) = (Node::Entry(block), self.resolve(Node::Entry(block)));
+        while let Node::Entry(block) = node
+            && node != end
+        {
+            node = self
+                .at_start
+                .insert(block, end)
+                .expect("it has been visited");
+        }
     }
 
     fn value(&self, node: Node) -> Value {

@@ -363,9 +363,11 @@ impl Loop<'_> {
         let mut live_out: Vec<_> = uses.iter().map(|&(_, value)| value).collect();
         live_out.sort_unstable();
         live_out.dedup();
-        // Each copy has exits of its own, which pass all those values.
-        let copies = 1 + gain.growth.div_ceil(self.size(cx));
-        if !cx.can_grow(gain.growth + copies * live_out.len() * body.exits.len()) {
+        // Each copy has exits of its own, which pass all those values, and its own arguments and tables.
+        let insts = body.insts(cx.func()).count();
+        let baggage = cx.size_of(&body.blocks) - insts + live_out.len() * body.exits.len();
+        let copies = 1 + gain.growth.div_ceil(insts);
+        if !cx.can_grow(gain.growth + copies * baggage) {
             self.decline(cx, transform, inst, Reason::Budget);
             return None;
         }

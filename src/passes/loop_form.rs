@@ -57,6 +57,7 @@ pub(crate) fn rotate(cx: &mut Context) {
         let size = ir::insts_of(cx.func(), &header).count();
         let calls =
             ir::insts_of(cx.func(), &header).any(|inst| matches!(cx.effect(inst), Effect::Call(_)));
+        let params = cx.func().dfg.num_block_params(body.header);
         if size > MAX_HEADER_SIZE || calls || is_ruled_by_call(cx, &body) {
             cx.decline(
                 Transform::RotateLoop,
@@ -64,7 +65,7 @@ pub(crate) fn rotate(cx: &mut Context) {
                 None,
                 Reason::Unprofitable,
             );
-        } else if !cx.has_room(size * (1 + body.exits.len())) {
+        } else if !cx.has_room((size + params) * (1 + body.exits.len())) {
             // Each value of the header may have to be passed along each exit.
             cx.decline(
                 Transform::RotateLoop,

@@ -47,6 +47,9 @@ struct Arm {
     exit: Edge,
 }
 
+/// The most instructions that are appended to a converted branch's block.
+const MAX_MERGED: usize = 32;
+
 pub(crate) fn run(cx: &mut Context) {
     if !cx.may_speculate() {
         return;
@@ -154,7 +157,9 @@ fn convert(cx: &mut Context, structure: &Structure, block: Block) {
     cx.set_jump(block, join, &args);
     // An enclosing diamond then sees one arm.
     cx.delete_dead_blocks();
-    if cx.graph().all_preds(join).len() == 1 && !cx.is_cold(join) {
+    // A longer one is no arm, and in a row of diamonds it would be moved once for each.
+    let is_short = cx.func().layout.block_insts(join).nth(MAX_MERGED).is_none();
+    if cx.graph().all_preds(join).len() == 1 && !cx.is_cold(join) && is_short {
         cx.merge_with_successor(block);
     }
 }

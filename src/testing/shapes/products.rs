@@ -85,7 +85,8 @@ pub const NEST_SLOTS: Shape = Shape {
     prologue: "«
     v#9 = stack_addr.i64 ss#
     store notrap v2, v#9»
-    jump block20(v3)
+    v5 = ushr v2, v3
+    jump block20(v5)
 block11:
     v17 = iadd v2, v3«
     v#8 = load.i64 notrap v#9
@@ -93,7 +94,7 @@ block11:
     return v#7",
     piece: "
 block#0(v#1: i64):
-    jump block^0(v3)
+    jump block^0(v5)
 block#1:
     v#2 = isub v#1, v3
     brif v#2, block#0(v#2), block<1",
@@ -315,7 +316,8 @@ block2:
 pub const NEST_LIVE_OUT: Shape = Shape {
     name: "nest_live_out",
     prologue: "
-    jump block20(v3)
+    v5 = ushr v2, v3
+    jump block20(v5)
 block11:
     v17 = iadd v2, v3«
     v#7 = bxor v<7, v#3»

@@ -87,17 +87,18 @@ block^0:«
     ..ROW
 };
 
-/// Each piece is a loop around the next, and makes one trip.
+/// Each piece is a loop around the next, and makes half of `v2` iterations.
 pub const DEEP_NEST: Shape = Shape {
     name: "deep_nest",
     prologue: "
-    jump block20(v3)
+    v5 = ushr v2, v3
+    jump block20(v5)
 block11:
     return v2",
     piece: "
 block#0(v#1: i64):
     v#2 = load.i64 v0+8
-    jump block^0(v3)
+    jump block^0(v5)
 block#1:
     store v#2, v0
     v#3 = isub v#1, v3
@@ -246,10 +247,12 @@ pub const SLOTS: Shape = Shape {
     piece: "
 block#0:
     v#1 = stack_addr.i64 ss#
-    store notrap v2, v#1
+    v#3 = uload32 v0+$
+    store notrap v#3, v#1
     brif v<2, block#1, block#2
 block#1:
-    store notrap v<2, v#1
+    v#4 = iadd v<2, v#3
+    store notrap v#4, v#1
     jump block#2
 block#2:
     v#2 = load.i64 notrap v#1

@@ -66,6 +66,20 @@ impl Change {
         }
     }
 
+    /// The change in a few words.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Promise(_, _, words) => format!("`{words}`"),
+            Self::Effects(_, _, (_, words)) => format!("`effects: {words}`"),
+            Self::InlineAlways(_) => "the callee inlined".to_owned(),
+            Self::Flags(.., flags) => format!("`{flags}`"),
+            Self::Regions(..) => "alias regions".to_owned(),
+            Self::Cold(_, block) => format!("{block} cold"),
+            Self::Exhaustive => "`--passes exhaustive`".to_owned(),
+            Self::EnableLicm => "`enable_licm`".to_owned(),
+        }
+    }
+
     fn message(&self, program: &Program) -> String {
         let line = |at, entity: AnyEntity| line_of(program, at, entity);
         let name = |at| &program.func(at).name;

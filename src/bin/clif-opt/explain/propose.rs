@@ -43,7 +43,9 @@ pub fn candidates(fates: &Fates, finding: &Finding) -> Vec<Change> {
                 _ => {}
             }
         }
-        Some(Obstacle::Refused(reason)) if finding.is_missed() => search.lift(reason),
+        Some(Obstacle::Refused(reason)) if finding.is_missed() || reason == Reason::Poll => {
+            search.lift(reason)
+        }
         _ => {}
     }
     search.found

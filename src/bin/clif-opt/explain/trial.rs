@@ -326,7 +326,12 @@ fn conclude(program: &Program, record: &Record, finding: &mut Finding) -> bool {
             let blocker =
                 blocker.map_or(String::new(), |it| format!(", because of {}", it.mention()));
             (finding.notes).push(format!(
-                "with that out of the way it would still stay: {}{blocker}",
+                "it would stay even with {}: {}{blocker}",
+                changes
+                    .iter()
+                    .map(Change::name)
+                    .collect::<Vec<_>>()
+                    .join(" and "),
                 obstacle.phrase()
             ));
         }

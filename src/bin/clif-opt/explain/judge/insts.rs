@@ -4,7 +4,7 @@ use super::{Judge, Said, is_about_inst, verdict};
 use crate::explain::findings::{Finding, Obstacle, Topic, Verdict};
 use crate::explain::program::{InputLoop, Kind, import_of};
 use clif_opt::lineage::Source;
-use clif_opt::{Callee, Reason, Transform};
+use clif_opt::{Callee, Reason, Remark, Transform};
 use cranelift_codegen::ir::Inst;
 
 impl Judge<'_> {
@@ -111,6 +111,11 @@ impl Judge<'_> {
                         .is_effectively_cold(self.fates.block_of(copy)))
                 && (kind != Kind::Call || remark.transform != Transform::Inline)
         };
+        // What the loop itself may write would stay even if no other thread could.
+        let is = |remark: &Remark, reason| remark.declined.is_some_and(|it| it.reason == reason);
+        let is_written = remarks
+            .iter()
+            .any(|said| fits(said) && is(said.1, Reason::Clobbered));
         remarks
             .iter()
             .copied()
@@ -124,7 +129,11 @@ impl Judge<'_> {
                     | Transform::MergeLoad => 2,
                     _ => 1,
                 };
-                (remark.site.inst == Some(copy), progress)
+                (
+                    remark.site.inst == Some(copy),
+                    !(is_written && is(remark, Reason::Poll)),
+                    progress,
+                )
             })
     }
 

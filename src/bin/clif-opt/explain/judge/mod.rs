@@ -336,6 +336,7 @@ fn verdict(remark: &Remark) -> Verdict {
         Some(Reason::Scalar | Reason::Irregular | Reason::Carried | Reason::Short) => {
             Verdict::Stays
         }
+        Some(Reason::Poll) if remark.transform == Transform::VectorizeLoop => Verdict::Stays,
         Some(_) => Verdict::Missed,
     }
 }
