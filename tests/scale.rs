@@ -187,8 +187,10 @@ fn a_load_is_hoisted_past_five_thousand_unrelated_stores() {
         let accesses = ir::insts_of(cx.func(), &blocks).filter_map(|inst| cx.access(inst));
         let loops: Vec<_> = (accesses.filter(|access| !access.is_store))
             .map(|load| structure.loop_of(ir::block_of(cx.func(), load.inst)))
+            .map(|lp| lp.map(|lp| structure.height(lp)))
             .collect();
-        assert_eq!((structure.loops().len(), loops), (1, vec![None]));
+        // It is loaded again for each strip of the loop.
+        assert_eq!((structure.loops().len(), loops), (2, vec![Some(1)]));
     });
 }
 
