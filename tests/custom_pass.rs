@@ -48,6 +48,7 @@ fn diamond(after: &str) -> Program {
     let file = SourceFile::parse("diamond.clif", &text).unwrap();
     let cases = script::parse(&file).unwrap();
     Program {
+        objects: Vec::new(),
         functions: file.funcs().into_iter().cloned().collect(),
         effects: Default::default(),
         promises: Default::default(),
@@ -72,4 +73,31 @@ fn generated_programs_keep_their_behaviour() {
     for seed in 0..200 {
         judge(&generate(&mut Dice::new(&seeded_bytes(seed))));
     }
+}
+
+#[test]
+fn a_load_loses_can_move_when_a_pass_gives_it_another_address() {
+    // Under the test the two parameters are equal, but only the first is valid everywhere.
+    let text = "function %f(i64, i64) -> i64 {
+        block0(v0: i64, v1: i64):
+            v2 = load.i64 notrap can_move v0+8
+            v3 = icmp eq v0, v1
+            brif v3, block1, block2
+        block1:
+            v4 = load.i64 notrap can_move v0
+            return v4
+        block2:
+            return v2
+        }";
+    let mut func = cranelift_reader::parse_functions(text).unwrap().remove(0);
+    let substitute = |cx: &mut clif_opt::Context| {
+        let blocks: Vec<_> = cx.func().layout.blocks().collect();
+        let other = cx.func().dfg.block_params(blocks[0])[1];
+        cx.map_operands(clif_opt::ir::first_inst(cx.func(), blocks[1]), |_| other);
+    };
+    let mut optimizer = Optimizer::new(Options::default());
+    (optimizer.edit(&mut func, &*x86_64(), substitute)).unwrap();
+    let text = func.to_string();
+    assert!(text.contains("load.i64 notrap can_move v0+8"), "{text}");
+    assert!(text.contains("load.i64 notrap v1"), "{text}");
 }

@@ -169,9 +169,9 @@ pub(crate) mod testing {
 
     /// The source location of the machine instruction at `offset`.
     pub(crate) fn source_location(code: &CompiledCode, offset: CodeOffset) -> SourceLoc {
-        let mut ranges = code.buffer.get_srclocs_sorted().iter();
-        let range = ranges.find(|range| (range.start..range.end).contains(&offset));
-        let location = range.map(|range| range.loc);
+        let ranges = code.buffer.get_srclocs_sorted();
+        let range = ranges.get(ranges.partition_point(|range| range.end <= offset));
+        let location = range.filter(|it| it.start <= offset).map(|it| it.loc);
         #[cfg(cranelift_137)]
         let location = location.map(|location| location.as_abs());
         location.unwrap_or_default()

@@ -216,7 +216,15 @@ fn constant(func: &Function, data: &InstructionData, ty: Type) -> Sample {
             let bytes = func.dfg.constants.get(constant_handle).as_slice();
             (bytes.iter().take(8).rev()).fold(0, |bits, &byte| bits << 8 | i64::from(byte))
         }
-        // The address of a slot, a symbol or a frame.
+        InstructionData::StackAddr {
+            stack_slot, offset, ..
+        } => {
+            let start = noise((data.opcode(), stack_slot), I64)
+                .bits()
+                .expect("noise is known");
+            start.wrapping_add(offset.into())
+        }
+        // The address of a symbol or a frame.
         _ => return noise(data, ty),
     };
     sample(bits, ty)

@@ -1,5 +1,6 @@
 //! Machine code as text.
 
+use crate::compat::release::testing::source_location;
 use anyhow::{Result, bail};
 use capstone::Capstone;
 use capstone::arch::{self, BuildsCapstone};
@@ -43,17 +44,14 @@ pub fn machine_blocks(func: &Function, isa: &dyn TargetIsa) -> Result<Vec<Machin
         let target = reloc.target.display(Some(&func.params));
         notes.insert(u64::from(reloc.offset), format!("{} {target}", reloc.kind));
     }
-    let srclocs = code.buffer.get_srclocs_sorted();
     let line = |inst: &capstone::Insn| {
         let offset = inst.address();
         let words = [inst.mnemonic(), inst.op_str()].map(Option::unwrap_or_default);
         let notes = notes.range(offset..offset + inst.len() as u64);
         let notes: String = notes.flat_map(|(_, note)| [" ; ", note]).collect();
-        let span = srclocs.get(srclocs.partition_point(|it| u64::from(it.end) <= offset));
-        let span = span.filter(|it| u64::from(it.start) <= offset);
         MachineLine {
             text: format!("{offset:6x}:  {}{notes}", words.join(" ").trim_end()),
-            srcloc: span.map_or_else(SourceLoc::default, |it| it.loc),
+            srcloc: source_location(&code, offset as u32),
         }
     };
 
