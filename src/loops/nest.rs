@@ -14,7 +14,7 @@ use crate::cfg::Structure;
 use crate::context::Context;
 use crate::cost::{Gain, Pressure};
 use crate::edit::BlockCopy;
-use crate::ir;
+use crate::ir::{self, Effect};
 use crate::lineage::Role;
 use crate::remark::{Reason, Refusal, Transform};
 use core::cell::OnceCell;
@@ -93,8 +93,54 @@ impl Nest {
     /// Leaves out the loops that contain others.
     pub(crate) fn innermost(cx: &mut Context) -> Self {
         let mut nest = Self::new(cx);
-        nest.pending = Vec::from_iter(nest.pending.filter(|it| it.height == 0)).into_iter();
+        nest.retain(|entry| entry.height == 0);
         nest
+    }
+
+    /// Leaves out the outer loops that have a hot barrier, and no load that is immune to one. They
+    /// are the largest, and have the least to lose.
+    pub(crate) fn promising(cx: &mut Context) -> Self {
+        let mut nest = Self::new(cx);
+        let structure = nest.structure();
+        if !cx.promises().params.is_empty() || structure.loops().all(|lp| structure.height(lp) == 0)
+        {
+            return nest;
+        }
+        cx.memory();
+        let (mut clobbered, mut immune) = (EntitySet::new(), EntitySet::new());
+        for block in structure.rpo().filter(|&block| !cx.is_cold(block)) {
+            let Some(lp) = structure.loop_of(block) else {
+                continue;
+            };
+            for inst in cx.tables.ssa.effects(block) {
+                match cx.effect(inst) {
+                    Effect::Load(load) if load.is_read_only() && !load.is_constant() => {
+                        immune.insert(lp)
+                    }
+                    effect => effect.is_barrier() && clobbered.insert(lp),
+                };
+            }
+        }
+        for lp in structure.loops() {
+            for set in [&mut clobbered, &mut immune] {
+                set.extend(structure.parent(lp).filter(|_| set.contains(lp)));
+            }
+        }
+        nest.retain(|entry| {
+            let lp = structure
+                .loop_headed_by(entry.header)
+                .expect("it heads a loop");
+            entry.height == 0 || !clobbered.contains(lp) || immune.contains(lp)
+        });
+        nest
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&LoopEntry) -> bool) {
+        self.pending = Vec::from_iter(self.pending.by_ref().filter(keep)).into_iter();
+    }
+
+    fn structure(&self) -> Arc<Structure> {
+        self.structure.clone()
     }
 
     pub(super) fn has_visited(&self, header: Block) -> bool {
@@ -224,7 +270,7 @@ impl Loop<'_> {
 
     /// Dominators and loops as they were before the first visit.
     pub(crate) fn structure(&self) -> Arc<Structure> {
-        self.nest.structure.clone()
+        self.nest.structure()
     }
 
     /// Whether it contains no other loop, as it must to be copied.

@@ -24,15 +24,13 @@ impl Session<'_> {
     ) -> Result<Option<&'static Pass>, Error> {
         let (first_edits, mut records) = (self.cx.edits, 0);
         self.cx.budget.start_pass();
-        let mut nest = self.timed("loop-nest", |cx| {
-            match passes
-                .iter()
-                .any(|pass| matches!(pass.run, Run::EachLoop(_)))
-            {
-                true => Nest::new(cx),
-                false => Nest::innermost(cx),
-            }
-        });
+        let wants_outer = passes.iter().any(|it| matches!(it.run, Run::EachLoop(_)));
+        let loops = match (wants_outer, self.setup.options.pipeline.is_economical) {
+            (true, true) => Nest::promising,
+            (true, false) => Nest::new,
+            (false, _) => Nest::innermost,
+        };
+        let mut nest = self.timed("loop-nest", loops);
         let mut last = passes[0];
         while let Some(mut lp) = self.timed("loop-nest", |cx| nest.next(cx)) {
             // How many transforms there had been when each pass last began on this loop.
