@@ -255,8 +255,17 @@ impl Provenance {
     }
 
     fn settle(&mut self, input: Input) {
-        let unsettled = core::mem::take(&mut self.unsettled);
-        if (0..MAX_ROUNDS).all(|_| self.sweep(input, &unsettled)) {
+        let mut unsettled = core::mem::take(&mut self.unsettled);
+        let changes = |_| {
+            let changed = self.sweep(input, &unsettled);
+            // Each argument has been seen by now, and none can bring a further object.
+            unsettled.retain(|definition| match *definition {
+                Definition::Param(param) => !self.origins[param].is_final(),
+                Definition::Inst(_) => true,
+            });
+            changed
+        };
+        if (0..MAX_ROUNDS).all(changes) {
             for &definition in &unsettled {
                 if let Definition::Param(param) = definition {
                     let block = ir::defining_block(input.func, param).expect("a parameter");
@@ -373,7 +382,9 @@ impl Provenance {
         let mut merged = self.origins[param];
         for arg in incoming(input, param) {
             let passed = arg.map_or(Origin::UNKNOWN, |arg| self.origin(input.func, arg));
-            merged = self.either(merged, passed, block);
+            if passed != merged {
+                merged = self.either(merged, passed, block);
+            }
         }
         if varies {
             // Taking a counter for a constant would only cost a round.

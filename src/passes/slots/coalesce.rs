@@ -144,13 +144,11 @@ impl Finder<'_> {
     /// The read-only object of which `copy` makes the only thing that its slot ever holds.
     fn constant(&self, cx: &mut Context, copy: &Site, call: &MemoryCall) -> Option<Home> {
         let slot = copy.written?.slot;
-        // Nothing is known about the alignment of the object, on which a callee may rely.
-        let is_aligned = cx.func().sized_stack_slots[slot].align_shift > 0;
+        // A callee might rely on the alignment of the slot, or compare its address with the table's.
         let only_reads = |site: &&Site| {
             let is_ours =
                 cx.access(site.inst).is_some() || MemoryCall::of(cx.func(), site.inst).is_some();
-            site.inst == copy.inst
-                || site.written.is_none_or(|it| it.slot != slot) && (is_ours || !is_aligned)
+            site.inst == copy.inst || site.written.is_none_or(|it| it.slot != slot) && is_ours
         };
         if !self.can_move(cx, slot, call.size) || !self.sites[slot].iter().all(only_reads) {
             return None;

@@ -81,7 +81,7 @@ pub(super) struct Usage {
     pub mixes_regions: bool,
     /// Why none of it can be promoted.
     pub obstacle: Option<Reason>,
-    /// Whether its address is compared with one that may lie elsewhere.
+    /// Whether its address may be compared with one that may lie elsewhere.
     pub is_compared: bool,
     is_read: bool,
 }
@@ -261,20 +261,20 @@ impl Survey {
                 self.choices
                     .extend(choices::is_candidate(cx, choice).then_some(choice));
             }
-            Opcode::Icmp | Opcode::Isub => match addresses::evaluate(cx, inst) {
-                Some(bits) => self.constants.push((inst, bits)),
-                None => {
-                    let [a, b] =
-                        [0, 1].map(|at| cx.tables.aliases.origin(func, args[at]).object.slot());
-                    for slot in a
-                        .into_iter()
-                        .chain(b)
-                        .filter(|_| a != b && data.opcode() == Opcode::Icmp)
-                    {
-                        self.slots[slot].is_compared = true;
-                    }
+            opcode @ (Opcode::Icmp | Opcode::Isub) => {
+                let [a, b] =
+                    [0, 1].map(|at| cx.tables.aliases.origin(func, args[at]).object.slot());
+                if a.or(b).is_none() {
+                    return;
                 }
-            },
+                self.constants
+                    .extend(addresses::evaluate(cx, inst).map(|bits| (inst, bits)));
+                if opcode == Opcode::Icmp && a != b && ir::constant(func, args[1]) != Some(0) {
+                    a.into_iter()
+                        .chain(b)
+                        .for_each(|slot| self.slots[slot].is_compared = true);
+                }
+            }
             _ => {}
         }
     }
@@ -403,6 +403,8 @@ impl Survey {
                     written: writes.then_some(span),
                     ..site
                 });
+            } else {
+                self.slots[slot].is_compared = true;
             }
         }
     }
