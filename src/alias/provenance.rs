@@ -483,9 +483,21 @@ impl Provenance {
             let object = this.origin(func, value).object;
             this.escapes.add(object, block, Some(inst));
         };
+        // Describing an access in full would cost more than all the rest.
+        match func.dfg.insts[inst] {
+            InstructionData::Load { .. } if !input.effects.is_barrier(func, inst) => {
+                return Origin::UNKNOWN;
+            }
+            InstructionData::Store {
+                args: [value, _], ..
+            } if !input.effects.is_barrier(func, inst) => {
+                escape(self, value);
+                return Origin::UNKNOWN;
+            }
+            _ => {}
+        }
         match input.effects.of(func, inst) {
-            Effect::Load(_) | Effect::Branch => {}
-            Effect::Store(store) => escape(self, store.value),
+            Effect::Branch => {}
             Effect::Call(callee) if callee.captured_arguments() != Params::ALL => {
                 if let Some(call) = MemoryCall::of(func, inst) {
                     return self.origin(func, call.destination);

@@ -10,7 +10,7 @@ use crate::ir::{self, Access, Effect, Effects, MemoryCall};
 use crate::ranges::Ranges;
 use crate::remark::Reason;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{AliasRegion, Block, Inst, Opcode, StackSlot, Value};
+use cranelift_codegen::ir::{AliasRegion, Block, Inst, InstructionData, Opcode, StackSlot, Value};
 
 /// The largest `memcpy` or `memset` that is taken apart.
 const MAX_CALL_SIZE: u32 = 256;
@@ -280,6 +280,17 @@ impl Survey {
     }
 
     fn visit(&mut self, cx: &mut Context, site: Site) {
+        if let InstructionData::Load { arg, .. } = cx.func().dfg.insts[site.inst]
+            && cx
+                .tables
+                .aliases
+                .origin(cx.func(), arg)
+                .object
+                .slot()
+                .is_none()
+        {
+            return self.note_use(cx.func().dfg.resolve_aliases(arg));
+        }
         let effect = cx.effect(site.inst);
         if let Effect::Load(access) | Effect::Store(access) = effect {
             return self.visit_access(cx, site, access);
@@ -397,6 +408,10 @@ impl Survey {
             }
             let (bytes, span) = (Location::anywhere_in(object), whole(cx, slot));
             let writes = cx.may_write(site.inst, &bytes);
+            if writes && ir::opcode(cx.func(), site.inst).is_terminator() {
+                // There is no one place after it for the reloads.
+                self.slots[slot].obstacle = Some(Reason::Escapes);
+            }
             if writes || cx.may_read(site.inst, &bytes) {
                 self.sites.push(Site {
                     read: Some(span),
