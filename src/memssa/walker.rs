@@ -116,9 +116,11 @@ impl Walker {
             let is_doubtful = |def| {
                 !query.exists(State::Def(def)) || self.rewired.contains(&ir::block_of(func, def))
             };
-            if answer.blocker.is_some_and(is_doubtful) {
-                return false;
-            } else if !answer.anchored || !query.exists(*start) || !query.exists(answer.clobber) {
+            if answer.blocker.is_some_and(is_doubtful)
+                || !answer.anchored
+                || !query.exists(*start)
+                || !query.exists(answer.clobber)
+            {
                 return false;
             }
             let [bottom, mut top] =

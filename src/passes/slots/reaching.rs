@@ -177,10 +177,12 @@ fn list_sites(
     all
 }
 
+type Frontiers = SecondaryMap<Block, SmallVec<[Block; 2]>>;
+
 #[derive(Default)]
 struct Placer {
     /// The dominance frontiers, once they are needed. `Err` if they are too large.
-    frontiers: Option<Result<SecondaryMap<Block, SmallVec<[Block; 2]>>, ()>>,
+    frontiers: Option<Result<Frontiers, ()>>,
     /// The last search that gave each block a join.
     placed_in: SecondaryMap<Block, u32>,
     searches: u32,
@@ -240,9 +242,9 @@ impl Placer {
     }
 }
 
-fn frontiers(flow: Flow, steps: &mut usize) -> Option<SecondaryMap<Block, SmallVec<[Block; 2]>>> {
+fn frontiers(flow: Flow, steps: &mut usize) -> Option<Frontiers> {
     let dominators = &flow.structure.dominators;
-    let mut frontiers = SecondaryMap::<Block, SmallVec<[Block; 2]>>::new();
+    let mut frontiers = Frontiers::new();
     for join in flow
         .structure
         .rpo()

@@ -408,10 +408,6 @@ impl Survey {
             }
             let (bytes, span) = (Location::anywhere_in(object), whole(cx, slot));
             let writes = cx.may_write(site.inst, &bytes);
-            if writes && ir::opcode(cx.func(), site.inst).is_terminator() {
-                // There is no one place after it for the reloads.
-                self.slots[slot].obstacle = Some(Reason::Escapes);
-            }
             if writes || cx.may_read(site.inst, &bytes) {
                 self.sites.push(Site {
                     read: Some(span),
