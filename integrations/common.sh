@@ -19,6 +19,7 @@ fetch() {
     echo "$stamp" >"vendor/$1/.stamp"
 }
 
-# The workspace does not load without both copies.
+# The workspace does not load without these copies.
 fetch wasmtime-internal-cranelift 48.0.12 wasmtime/edit.sh
 fetch diffsl 0.12.6 diffsl/edit.sh
+fetch rbpf 0.4.3 rbpf/edit.sh

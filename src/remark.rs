@@ -49,6 +49,7 @@ described! {
         Simplify = "simplify": "fold constants, and compute each value once",
         RemoveCheck = "remove-check": "remove a test whose outcome is known",
         ThreadJump = "thread-jump": "bypass a branch whose outcome is known on one path",
+        WidenChecks = "widen-checks": "replace many checks by one test of their widest range, with a fallback",
         IfConvert = "if-convert": "compute a value instead of branching for it",
         MarkCold = "mark-cold": "mark a block as rarely run",
         CopyDispatch = "copy-dispatch": "copy an interpreter's dispatch into its arms",

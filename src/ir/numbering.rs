@@ -164,6 +164,11 @@ impl Numbering {
         self.leaf_bases[value] != Base::ZERO
     }
 
+    /// The base that is `leaf` alone.
+    pub(crate) fn leaf_base(&self, leaf: Value) -> Base {
+        self.leaf_bases[leaf]
+    }
+
     /// The number of `value`.
     #[inline]
     pub fn number(&mut self, func: &Function, value: Value) -> Linear {

@@ -22,3 +22,4 @@ pub(crate) mod unroll;
 pub(crate) mod unswitch;
 pub(crate) mod vectorize;
 pub(crate) mod version;
+pub(crate) mod widen_checks;

@@ -95,6 +95,7 @@ pass_table! {
     SELECT: "select", Function, Keeps, select::run, "Replace cheap branches with selects, and tables of constants with arithmetic";
     DISPATCH: "dispatch", Loops, Splits, dispatch::run, "Copy an interpreter's dispatch into its arms";
     CHECKS: "checks", Function, Splits, checks::run, "Remove tests that earlier ones imply";
+    WIDEN_CHECKS: "widen-checks", Function, Splits, widen_checks::run, "Replace checks of neighbouring ranges with one test and a fallback";
     LOOP_FORM: "loop-form", Loops, Keeps, loop_form::canonicalize, "Give each loop a preheader, one latch and its own exits";
     ROTATE: "rotate", Loops, Keeps, loop_form::rotate, "Move each loop's test to the bottom";
     UNROLL_FULLY: "unroll-fully", InnerLoop, Keeps, unroll::fully::run, "Replace short inner loops by copies of their bodies";
@@ -184,6 +185,7 @@ const RESTRUCTURE: &[&Pass] = &[
     &SIMPLIFY, &THREAD, &FORWARD, &CHECKS, &SIMPLIFY,
 ];
 const FINISH: &[&Pass] = &[
+    &WIDEN_CHECKS,
     &CLEANUP,
     &VECTORIZE,
     &MERGE_LOADS,

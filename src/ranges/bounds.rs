@@ -11,6 +11,9 @@ use smallvec::SmallVec;
 /// How many levels of operations are seen through.
 pub(super) const MAX_DEPTH: u8 = 4;
 
+/// How many of the latest facts about a number have the bounds of their other side found.
+const MAX_COMPARED: usize = 3;
+
 impl Query<'_, '_> {
     pub(super) fn bounds(&mut self, scope: Scope, number: Linear, ty: Type) -> Bounds {
         self.bounds_within(scope, number, ty, MAX_DEPTH)
@@ -35,11 +38,12 @@ impl Query<'_, '_> {
         let mut of_base = self.bounds_of_sum(scope, number.base, ty, depth);
         let mut of_number = Bounds::any(ty);
         let facts: SmallVec<[Claim; 8]> = self.ranges.facts.about(scope, number.base).collect();
-        for &fact in facts.iter().rev() {
+        for (index, &fact) in facts.iter().enumerate().rev() {
             let other = match fact.rhs.as_constant() {
                 Some(bits) => Bounds::constant(bits, ty),
                 None if fact.cc == IntCC::NotEqual => continue,
-                None if depth < 2 => Bounds::any(ty),
+                // Of all that a length has been compared with, the latest will do.
+                None if depth < 2 || index >= MAX_COMPARED => Bounds::any(ty),
                 None => self.bounds_within(scope, fact.rhs, ty, 1),
             };
             let to_base = fact.lhs.offset.wrapping_neg();

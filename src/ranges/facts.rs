@@ -26,8 +26,8 @@ const MAX_FACTS: usize = 8;
 const MAX_PARTS: usize = 12;
 
 /// How many dominators a query outside a sweep reads, and how many of their instructions.
-const MAX_CLIMB: usize = 48;
-const MAX_SCANNED: usize = 2048;
+const MAX_CLIMB: usize = 16;
+const MAX_SCANNED: usize = 256;
 
 /// A set of facts.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -149,7 +149,7 @@ impl Facts {
         }
         let dominators = core::iter::successors(Some(block), |it| self.blocks.get(it)?.dominator);
         cx.func().layout.entry_block() == Some(above)
-            || dominators.take(MAX_CLIMB).any(|it| it == above)
+            || dominators.take(4 * MAX_CLIMB).any(|it| it == above)
     }
 
     fn block(&mut self, cx: &mut Context, block: Block) -> BlockFacts {

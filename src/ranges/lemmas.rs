@@ -50,7 +50,9 @@ impl Query<'_, '_> {
                 self.list(self.congruence(word, sign, shifted(other, word)));
             }
         }
-        for fact in self.relations(scope, base) {
+        let is_relevant = |fact: &Claim| self.leaf_set(fact.rhs.base) & self.relevant != 0;
+        let facts: SmallVec<[_; 4]> = self.relations(scope, base).filter(is_relevant).collect();
+        for fact in facts {
             let lemma = self.lemma_of_fact(scope, word, sign, fact);
             self.list(lemma);
         }
@@ -64,14 +66,22 @@ impl Query<'_, '_> {
 
     /// The facts that compare `base` with something other than a constant. What the rest say is in
     /// its bounds already.
-    pub(super) fn relations(&self, scope: Scope, base: Base) -> SmallVec<[Claim; 4]> {
+    pub(super) fn relations(&self, scope: Scope, base: Base) -> impl Iterator<Item = Claim> {
+        let facts = self
+            .ranges
+            .facts
+            .about(scope, base)
+            .chain(self.monotony(base));
+        facts.filter(|it| it.rhs.base != Base::ZERO)
+    }
+
+    /// How `base` compares with its start, if it is a counter that has been summarised.
+    pub(super) fn monotony(&self, base: Base) -> impl Iterator<Item = Claim> {
         let summary = match self.numbering().atom(base) {
             Some(Atom::Leaf(leaf)) => self.ranges.summaries.get(leaf),
             _ => None,
         };
-        let monotone = summary.into_iter().flat_map(|it| it.monotone).flatten();
-        let facts = self.ranges.facts.about(scope, base).chain(monotone);
-        facts.filter(|it| it.rhs.base != Base::ZERO).collect()
+        summary.into_iter().flat_map(|it| it.monotone).flatten()
     }
 
     fn list(&mut self, lemma: Option<Lemma>) {

@@ -49,7 +49,7 @@ use params::Summary;
 use rustc_hash::FxHashMap;
 
 /// How many bounds and goals one question may work on.
-const FUEL: u32 = 160;
+const FUEL: u32 = 96;
 
 /// How many levels of `band` and `bor` in a condition are seen through.
 const MAX_CONNECTIVES: u8 = 5;
@@ -212,6 +212,7 @@ impl Ranges {
             open_summaries: 0,
             open_inductions: 0,
             first_reading: 0,
+            relevant: 0,
         }
     }
 }
@@ -225,6 +226,8 @@ struct Query<'a, 'f> {
     open_inductions: u8,
     /// Where the readings of the innermost proof start.
     first_reading: usize,
+    /// The leaves whose facts that proof may use.
+    relevant: prove::LeafSet,
 }
 
 impl Query<'_, '_> {

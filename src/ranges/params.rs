@@ -165,10 +165,11 @@ impl Query<'_, '_> {
                     .read(signed)
                     .plus(step.amount);
                 // What stops at a limit by testing for it is below that limit only by induction.
-                let facts = self.relations(step.scope, own.base);
+                let stops =
+                    (self.relations(step.scope, own.base)).any(|it| it.cc == IntCC::NotEqual);
                 exact.is_some_and(|exact| exact.fits(ty, signed))
                     || step.amount.width() == 0
-                        && facts.iter().any(|fact| fact.cc == IntCC::NotEqual)
+                        && stops
                         && self.deduce(step.scope, ordered(own, step.next), 2) == Some(true)
             });
             if never_wraps {

@@ -8,12 +8,16 @@ use super::facts::Scope;
 use super::inequality::{Reading, Sum};
 use super::lemmas::Lemma;
 use super::{Claim, Query};
-use crate::ir::{self, Atom, Linear};
+use crate::ir::{self, Atom, Base, Linear};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstructionData, Opcode, Type};
+use smallvec::SmallVec;
 
 /// The most lemmas that one chain of reasoning uses.
 pub(super) const MAX_STEPS: u8 = 4;
+
+/// Some leaves, and perhaps others that share their bits.
+pub(super) type LeafSet = u128;
 
 impl Query<'_, '_> {
     /// Whether the ordering `claim` can be shown.
@@ -31,11 +35,56 @@ impl Query<'_, '_> {
             [claim.lhs, claim.rhs].map(|side| self.read(scope, side, claim.ty, claim.is_signed()));
         let goal = (Sum::constant(-margin).with(&lhs, sign)).and_then(|it| it.with(&rhs, -sign));
         let goal = goal.expect("two terms are few");
-        let outcome = (goal.is_evident(&self.ranges.readings))
-            .or_else(|| self.prove(scope, &goal, steps).then_some(true));
+        let outcome = goal.is_evident(&self.ranges.readings).or_else(|| {
+            let relevant = self.relevant_leaves(scope, claim)?;
+            let outer = core::mem::replace(&mut self.relevant, relevant);
+            let is_proved = self.prove(scope, &goal, steps);
+            self.relevant = outer;
+            is_proved.then_some(true)
+        });
         self.ranges.readings.truncate(self.first_reading);
         self.first_reading = outer;
         outcome
+    }
+
+    /// The leaves that a chain from one side of `claim` to the other may pass, unless there can be
+    /// no chain. A length that has been compared with many indices leads to few that matter.
+    fn relevant_leaves(&self, scope: Scope, claim: Claim) -> Option<LeafSet> {
+        let [lhs, rhs] = [claim.lhs.base, claim.rhs.base].map(|base| self.leaf_set(base));
+        let mut steps = SmallVec::<[(usize, LeafSet, LeafSet); 16]>::new();
+        let mut near = [lhs, rhs];
+        for (side, base) in [claim.lhs.base, claim.rhs.base].into_iter().enumerate() {
+            let leaves = self.numbering().leaves(base).iter();
+            let parts = leaves.map(|&leaf| self.numbering().leaf_base(leaf));
+            for base in core::iter::once(base).chain(parts.filter(|&it| it != base)) {
+                for fact in self.relations(scope, base) {
+                    let step = self.leaf_set(fact.rhs.base);
+                    // A counter leads on to its start.
+                    let starts = self
+                        .monotony(fact.rhs.base)
+                        .map(|it| self.leaf_set(it.rhs.base));
+                    let reach = starts.fold(step, |all, start| all | start);
+                    near[side] |= reach;
+                    steps.push((side, step, reach));
+                }
+            }
+        }
+        let links = steps.iter().filter(|it| it.2 & near[1 - it.0] != 0);
+        // With a constant, the terms of the other side may still limit each other.
+        let is_linked =
+            near[0] & near[1] != 0 || (lhs == 0 || rhs == 0) && (lhs | rhs).count_ones() > 1;
+        is_linked.then(|| links.fold(lhs | rhs, |all, link| all | link.1))
+    }
+
+    pub(super) fn leaf_set(&self, base: Base) -> LeafSet {
+        let leaves = self.numbering().leaves(base).iter();
+        let set = leaves.fold(0, |set, leaf| set | 1 << (leaf.as_u32() % LeafSet::BITS));
+        // The address of a slot has no leaf by which to know it in a sum.
+        if set == 0 && base != Base::ZERO {
+            LeafSet::MAX
+        } else {
+            set
+        }
     }
 
     pub(super) fn read(&mut self, scope: Scope, number: Linear, ty: Type, signed: bool) -> Reading {

@@ -1,7 +1,6 @@
 //! Picks the loops that show signs of work.
 
-use super::census::Census;
-use super::{explain_skip, repeats};
+use super::explain_skip;
 use crate::cfg::{Loop, Structure};
 use crate::context::Context;
 use crate::ir::{self, Access, Effect, Effects, Test};
@@ -10,13 +9,8 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
-/// A *kernel* is a function of up to this many instructions, with at least one in `KERNEL_SHARE`
-/// in a candidate loop. There, any sign of work will do.
-const KERNEL: usize = 512;
+/// A *kernel* is a function with at least one in this many of its instructions in a candidate loop.
 const KERNEL_SHARE: usize = 4;
-
-/// This many invariants on every trip are worth versioning for, whatever the loop stores to.
-const MANY_INVARIANTS: usize = 2;
 
 /// How many invariant accesses of one loop are compared with its stores.
 const MAX_INVARIANTS_TRIED: usize = 16;
@@ -36,10 +30,13 @@ struct Candidate {
 
 /// Marks all but the promising loops and those around them as skipped. Returns whether any is left.
 pub(super) fn select(cx: &mut Context) -> bool {
+    if !super::is_tuned(cx) {
+        return true;
+    }
     let structure = cx.structure();
     let (candidates, size) = (candidates(cx, &structure), cx.func().dfg.num_insts());
     let in_loops: usize = candidates.values().map(|candidate| candidate.size).sum();
-    let is_kernel = size <= KERNEL.min(in_loops * KERNEL_SHARE);
+    let is_kernel = size <= in_loops * KERNEL_SHARE;
     let mut kept = EntitySet::new();
     for (lp, candidate) in candidates.iter() {
         if !candidate.blocks.is_empty() && candidate.is_promising(cx, &structure, lp, is_kernel) {
@@ -52,7 +49,7 @@ pub(super) fn select(cx: &mut Context) -> bool {
 
     // Little can leave a loop with a barrier, and an interpreter's holds all the others.
     let mut hopeless = EntitySet::new();
-    for block in structure.rpo().filter(|_| size > KERNEL) {
+    for block in structure.rpo().filter(|_| !is_kernel) {
         let lp = structure.loop_of(block);
         hopeless.extend(lp.filter(|&lp| !hopeless.contains(lp) && has_hot_barrier(cx, block)));
     }
@@ -66,7 +63,7 @@ pub(super) fn select(cx: &mut Context) -> bool {
 
     for block in structure.rpo() {
         let lp = structure.loop_of(block);
-        cx.tables.block_marks[block].skipped = lp.map_or(size > KERNEL, |lp| !kept.contains(lp));
+        cx.tables.block_marks[block].skipped = lp.map_or(!is_kernel, |lp| !kept.contains(lp));
         if lp.is_some_and(|lp| !kept.contains(lp)) {
             explain_skip(cx, block);
         }
@@ -88,21 +85,10 @@ impl Candidate {
         is_kernel: bool,
     ) -> bool {
         let has_invariant = self.has_invariant_use || !self.invariants.is_empty();
-        let tests_at_top = || tests_at_top(cx, structure, lp);
-        if is_kernel {
-            self.has_check
-                || has_invariant
-                || tests_at_top()
-                || self.is_straight(cx)
-                || self.reloads(cx)
-        } else {
-            let first = ir::first_inst(cx.func(), structure.header(lp));
-            self.has_check
-                || has_invariant
-                    && (tests_at_top()
-                        || repeats::follow(cx, first)
-                        || self.has_unhoisted(cx, structure))
-        }
+        let tests_at_top = tests_at_top(cx, structure, lp);
+        self.has_check
+            || has_invariant && (is_kernel || tests_at_top || self.has_unhoisted(cx, structure))
+            || is_kernel && (tests_at_top || self.is_straight(cx))
     }
 
     /// Whether it has the shape that is unrolled: one branch, which ends the trip.
@@ -114,24 +100,16 @@ impl Candidate {
         branches.count() == 1
     }
 
-    /// Whether some load may read what another access, perhaps of the previous trip, has at hand.
-    fn reloads(&self, cx: &mut Context) -> bool {
-        let census = Census::of(cx, &self.blocks);
-        census.loads().any(|load| census.has_partner(cx, load))
-    }
-
-    /// Whether every trip runs several invariant loads and checks, or one that could be hoisted or
-    /// promoted as it stands.
+    /// Whether every iteration runs an invariant load or check that could be hoisted or promoted as
+    /// it stands.
     fn has_unhoisted(&self, cx: &mut Context, structure: &Structure) -> bool {
         let latch = *self.blocks.last().expect("a loop has a block");
         let mut constant = self.invariants.clone();
         constant.retain(|inst| structure.dominates(ir::block_of(cx.func(), *inst), latch));
-        // With regions, the stores in the way have survived the front end's own alias analysis.
-        constant.len() >= MANY_INVARIANTS && cx.func().dfg.alias_regions.len() == 0
-            || constant.iter().take(MAX_INVARIANTS_TRIED).any(|&inst| {
-                let load = cx.access(inst);
-                load.is_none_or(|load| !self.may_hit(cx, &load))
-            })
+        constant.iter().take(MAX_INVARIANTS_TRIED).any(|&inst| {
+            let load = cx.access(inst);
+            load.is_none_or(|load| !self.may_hit(cx, &load))
+        })
     }
 
     /// Whether some store may write the bytes of `load`, other than by having its address.

@@ -1,21 +1,20 @@
 //! Decides, at little cost, which parts of a function deserve the passes.
 //!
 //! Code that has been through an optimising compiler has no redundant accesses left, and its loops
-//! are already rotated and unrolled. Sweeping it again would cost as much as compiling it. So triage
-//! looks for signs of work, and the larger the function, the plainer they must be.
+//! are already rotated and unrolled. Running every pass on it would cost as much as compiling it. So
+//! one sweep over the whole function looks for what the passes need. If it finds nothing, only the
+//! loops that have work of their own are kept.
 
-mod census;
+mod accesses;
 mod loops;
-mod repeats;
+mod names;
+mod signs;
 
 use crate::context::Context;
 use crate::ir;
 use crate::remark::{Reason, Transform};
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, Function, Value};
-
-/// A function of up to this many instructions is searched in full, and all its loops are kept.
-const SMALL: usize = 96;
 
 /// A longer chain of value aliases is resolved before anything else.
 const MAX_ALIAS_CHAIN: usize = 64;
@@ -25,16 +24,16 @@ const FEW_VALUES: usize = 2048;
 
 /// Marks the blocks that passes may skip, and returns whether any others are left.
 pub(super) fn assess(cx: &mut Context) -> bool {
-    if !cx.func().sized_stack_slots.is_empty() || *cx.promises() != Default::default() {
-        return true;
-    }
     if has_long_alias_chain(cx.func()) {
         cx.resolve_aliases();
     }
-    if cx.func().dfg.num_insts() <= SMALL {
-        return may_have_cycle(cx) || repeats::may_exist(cx);
-    }
-    repeats::are_common(cx) || may_have_cycle(cx) && loops::select(cx)
+    signs::find(cx) || may_have_cycle(cx) && loops::select(cx)
+}
+
+/// Whether the function is taken to have been optimised before, as Wasm has. A front end that marks
+/// alias regions is also one whose plain repeats Cranelift removes by itself.
+fn is_tuned(cx: &Context) -> bool {
+    cx.func().dfg.alias_regions.len() > 0
 }
 
 /// Resolving all aliases costs more than the rest of triage, so it is done only where following

@@ -8,11 +8,8 @@
 //! | `sextend` of what is not negative | `uextend` | A `movsxd`, often |
 //! | `isub x, k`, on x86-64, where `x` stays live | `iadd x, -k` | A copy, since this is one `lea` |
 //! | A store of a float's bits | A store of the float | A move between register files |
-//! | Stores of constants side by side | One store | The others |
 //!
 //! The pass is one sweep, and a second that counts uses if some `isub` depends on that.
-
-mod stores;
 
 use crate::context::Context;
 use crate::edit;
@@ -28,7 +25,6 @@ pub(crate) fn run(cx: &mut Context) {
     blocks.retain(|&block| !cx.skips(block) && !cx.is_cold(block));
     let mut subtractions = Vec::new();
     for &block in &blocks {
-        let mut stores = stores::Run::default();
         let mut next = cx.func().layout.first_inst(block);
         while let Some(inst) = next {
             next = cx.func().layout.next_inst(inst);
@@ -47,8 +43,12 @@ pub(crate) fn run(cx: &mut Context) {
                     }
                     _ => {}
                 },
-                _ if Effects::is_pure(cx.func(), inst) => {}
-                _ => stores.pass(cx, inst),
+                InstructionData::Store {
+                    opcode: Opcode::Store,
+                    args,
+                    ..
+                } => store_float(cx, inst, args),
+                _ => {}
             }
         }
     }
@@ -68,6 +68,19 @@ fn unmask(cx: &mut Context, inst: Inst, operand: Value, mask: i64) {
     });
     if keeps_all && cx.attempt(Transform::Peephole, None, Some(inst)) {
         cx.replace_inst(inst, &[operand]);
+    }
+}
+
+fn store_float(cx: &mut Context, inst: Inst, [value, pointer]: [Value; 2]) {
+    let func = cx.func();
+    if let Some(source) = ir::defining_inst(func, value).and_then(|it| ir::scalar_bitcast(func, it))
+        && matches!(func.dfg.value_type(source), types::F32 | types::F64)
+        && cx.access(inst).is_some_and(|store| cx.can_replace(&store))
+        && cx.attempt(Transform::Peephole, None, Some(inst))
+    {
+        // The pointer is another operand, even if it is the same value.
+        let mut operands = [source, pointer].into_iter();
+        cx.map_operands(inst, |old| operands.next().unwrap_or(old));
     }
 }
 
