@@ -227,6 +227,14 @@ impl<'a> Context<'a> {
         self.tables.block_marks[block].skipped
     }
 
+    /// Whether the current pass has seen `block` before, and no transform has since changed its loop.
+    pub(crate) fn is_settled(&self, structure: &Structure, block: Block) -> bool {
+        let header = structure.loop_of(block).map(|lp| structure.header(lp));
+        let marks = self.tables.block_marks[header.unwrap_or(block)];
+        let is_peeled = header.is_none() && marks.original.is_some();
+        !is_peeled && (self.seen_transforms).is_some_and(|seen| marks.changed_at as usize <= seen)
+    }
+
     /// The blocks that are not skipped, in a preorder of the dominator tree.
     pub(crate) fn dominator_preorder(&mut self) -> Vec<Block> {
         let mut blocks = self.structure().dominator_preorder();

@@ -38,7 +38,6 @@ mod passes;
 mod pipeline;
 mod program;
 mod promises;
-#[allow(dead_code, unused_imports)]
 mod ranges;
 mod remark;
 

@@ -31,7 +31,11 @@ pub(crate) fn run(cx: &mut Context) {
             continue;
         };
         let index = usize::from(graph.all_preds(taken).len() == 1);
-        let [join, rest] = if index == 0 { [taken, other] } else { [other, taken] };
+        let [join, rest] = if index == 0 {
+            [taken, other]
+        } else {
+            [other, taken]
+        };
         let Some(test) = Test::of(func, ir::terminator(func, block)) else {
             continue;
         };
@@ -41,7 +45,9 @@ pub(crate) fn run(cx: &mut Context) {
             && graph.all_preds(rest).len() == 1
             && func.dfg.num_block_params(join) > 0
             && !passed.contains(join)
-            && ![block, join, rest].iter().any(|&it| cx.is_cold(it) || cx.skips(it))
+            && ![block, join, rest]
+                .iter()
+                .any(|&it| cx.is_cold(it) || cx.skips(it))
             && (index == 0 || tested().is_none_or(|it| ir::opcode(func, it) != Opcode::Fcmp))
         {
             exits.push(Edge::new(block, index));

@@ -30,7 +30,9 @@ enum Decided {
 pub(crate) fn run(cx: &mut Context) {
     let mut ranges = Ranges::for_sweep(cx);
     let mut decided = Vec::new();
-    for block in cx.dominator_preorder() {
+    let (structure, mut blocks) = (cx.structure(), cx.dominator_preorder());
+    blocks.retain(|&block| !cx.is_settled(&structure, block));
+    for block in blocks {
         let mut next = cx.func().layout.first_inst(block);
         while let Some(inst) = next {
             next = cx.func().layout.next_inst(inst);

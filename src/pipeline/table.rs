@@ -1,7 +1,7 @@
 //! The pass table, and the order in which passes run by default.
 
 use super::Error;
-use crate::compat::{anchor, layout, live_ranges, peephole};
+use crate::compat::{anchor, early_exits, layout, live_ranges, peephole};
 use crate::context::Context;
 use crate::loops::Loop;
 use crate::passes::*;
@@ -117,6 +117,7 @@ pass_table! {
     ANCHOR: "anchor", Lowering, Keeps, anchor::run, "Keep long computations next to the loads that feed them";
     LIVE_RANGES: "live-ranges", Lowering, Keeps, live_ranges::run, "Give hot loops their own copies of bounds, constants and floats";
     PEEPHOLE: "peephole", Private, Keeps, peephole::run, "Rewrite masks and subtractions that Cranelift lowers badly";
+    EARLY_EXITS: "early-exits", Private, Keeps, early_exits::run, "Move the edges of early exits out of the way of the path that goes on";
     LAYOUT: "layout", Loops, Keeps, layout::run, "Order branch destinations for Cranelift's own passes";
 }
 
@@ -201,6 +202,7 @@ const FINISH: &[&Pass] = &[
     &PEEPHOLE,
     &DISPATCH,
     &LAYOUT,
+    &EARLY_EXITS,
 ];
 
 /// Slots are the most that a plain front end leaves behind, and the cheapest to take.

@@ -31,7 +31,7 @@ impl Query<'_, '_> {
         }
         match self.ranges.bounds.get(&(scope, number)).copied() {
             Some((known, its_depth)) if its_depth >= depth => return known,
-            _ if !self.spend() => return Bounds::any(ty),
+            _ if !self.spend(1) => return Bounds::any(ty),
             _ => {}
         }
         // Moving a span by a constant may blur it, so the facts narrow both the base and the sum.

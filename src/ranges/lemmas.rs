@@ -13,6 +13,9 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Type};
 use smallvec::SmallVec;
 
+/// How many facts about one word become lemmas.
+const MAX_FACTS: usize = 3;
+
 /// That `sum` is at least 0, provided that `no_wrap` is and `premise` holds.
 #[derive(Clone, Copy)]
 pub(super) struct Lemma {
@@ -50,8 +53,15 @@ impl Query<'_, '_> {
                 self.list(self.congruence(word, sign, shifted(other, word)));
             }
         }
-        let is_relevant = |fact: &Claim| self.leaf_set(fact.rhs.base) & self.relevant != 0;
-        let facts: SmallVec<[_; 4]> = self.relations(scope, base).filter(is_relevant).collect();
+        let is_relevant = |fact: &Claim| {
+            fact.ordering().is_none_or(|it| it.0 == sign)
+                && self.leaf_set(fact.rhs.base) & self.relevant != 0
+        };
+        let facts: SmallVec<[_; 4]> = self
+            .relations(scope, base)
+            .filter(is_relevant)
+            .take(MAX_FACTS)
+            .collect();
         for fact in facts {
             let lemma = self.lemma_of_fact(scope, word, sign, fact);
             self.list(lemma);

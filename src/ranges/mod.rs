@@ -239,9 +239,9 @@ impl Query<'_, '_> {
         self.ranges.facts.at(self.cx, point)
     }
 
-    /// Takes one unit of fuel, if there is one.
-    fn spend(&mut self) -> bool {
-        self.fuel = self.fuel.saturating_sub(1);
+    /// Takes some fuel, if there is that much.
+    fn spend(&mut self, fuel: u32) -> bool {
+        self.fuel = self.fuel.saturating_sub(fuel);
         self.fuel > 0
     }
 

@@ -16,6 +16,9 @@ use smallvec::SmallVec;
 /// The most lemmas that one chain of reasoning uses.
 pub(super) const MAX_STEPS: u8 = 4;
 
+/// What one goal costs, where finding the bounds of a number costs 1.
+const GOAL_FUEL: u32 = 6;
+
 /// Some leaves, and perhaps others that share their bits.
 pub(super) type LeafSet = u128;
 
@@ -104,7 +107,7 @@ impl Query<'_, '_> {
         if let Some(outcome) = goal.is_evident(&self.ranges.readings) {
             return outcome;
         }
-        if steps == 0 || !self.spend() {
+        if steps == 0 || !self.spend(GOAL_FUEL) {
             return false;
         }
         let first = self.ranges.lemmas.len();

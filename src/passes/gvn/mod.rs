@@ -46,8 +46,8 @@ pub(crate) fn run(cx: &mut Context) {
         structure: &structure,
         cx,
         has_leave: None,
-        integers: FxHashMap::default(),
-        computed: FxHashMap::default(),
+        integers: FxHashMap::with_capacity_and_hasher(blocks.len().min(64), Default::default()),
+        computed: FxHashMap::with_capacity_and_hasher(4 * blocks.len(), Default::default()),
         assumed: FxHashMap::default(),
     };
     if gvn.rewrites {

@@ -31,7 +31,7 @@ pub(crate) fn run(cx: &mut Context) {
     let edits = cx.edits;
     for round in 0..MAX_ROUNDS {
         // The edges that only ranges decide are there from the start.
-        let threads = plan(cx, round == 0);
+        let threads = plan(cx, round == 0 && cx.seen_transforms.is_none());
         if !apply(cx, threads) {
             break;
         }
