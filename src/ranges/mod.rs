@@ -114,18 +114,7 @@ impl Ranges {
         ranges
     }
 
-    /// Whether `claim` holds at `point`, if that is known.
-    pub fn decide(
-        &mut self,
-        cx: &mut Context,
-        point: impl Into<Point>,
-        claim: Claim,
-    ) -> Option<bool> {
-        let (mut query, scope) = self.query(cx, point.into());
-        query.decide(scope, claim)
-    }
-
-    /// Whether `claim` is known to hold at `point`. This is cheaper than [`Self::decide`].
+    /// Whether `claim` is known to hold at `point`.
     pub fn proves(&mut self, cx: &mut Context, point: impl Into<Point>, claim: Claim) -> bool {
         let (mut query, scope) = self.query(cx, point.into());
         query.proves(scope, claim)
@@ -243,16 +232,6 @@ impl Query<'_, '_> {
     fn spend(&mut self, fuel: u32) -> bool {
         self.fuel = self.fuel.saturating_sub(fuel);
         self.fuel > 0
-    }
-
-    fn decide(&mut self, scope: Scope, claim: Claim) -> Option<bool> {
-        if let Some(outcome) = self.decide_directly(scope, claim) {
-            return Some(outcome);
-        }
-        [true, false].into_iter().find(|&outcome| {
-            self.fuel = self.fuel.max(FUEL / 2);
-            self.search(scope, if outcome { claim } else { claim.negated() })
-        })
     }
 
     /// Most branches go both ways, so this searches only if both sides have been compared before.

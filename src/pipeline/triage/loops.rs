@@ -9,7 +9,9 @@ use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
-/// A *kernel* is a function with at least one in this many of its instructions in a candidate loop.
+/// A *kernel* is a function with few candidate loops, which hold one in `KERNEL_SHARE` of its
+/// instructions or more. There, any sign of work will do.
+const KERNEL_LOOPS: usize = 4;
 const KERNEL_SHARE: usize = 4;
 
 /// How many invariant accesses of one loop are compared with its stores.
@@ -36,7 +38,11 @@ pub(super) fn select(cx: &mut Context) -> bool {
     let structure = cx.structure();
     let (candidates, size) = (candidates(cx, &structure), cx.func().dfg.num_insts());
     let in_loops: usize = candidates.values().map(|candidate| candidate.size).sum();
-    let is_kernel = size <= in_loops * KERNEL_SHARE;
+    let loops = candidates
+        .values()
+        .filter(|it| !it.blocks.is_empty())
+        .count();
+    let is_kernel = loops <= KERNEL_LOOPS && size <= in_loops * KERNEL_SHARE;
     let mut kept = EntitySet::new();
     for (lp, candidate) in candidates.iter() {
         if !candidate.blocks.is_empty() && candidate.is_promising(cx, &structure, lp, is_kernel) {

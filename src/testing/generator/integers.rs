@@ -2,6 +2,7 @@
 //! which they wrap. This is what range analysis and the scalar passes reason about.
 
 use super::builder::Builder;
+use super::layout::Area;
 use crate::ir::zero_extend;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
@@ -38,7 +39,11 @@ impl Builder<'_, '_> {
                 let value = builder.near_a_limit(&it);
                 builder.b.def_var(variable, value);
             }
-            builder.steps(&it, 3);
+            match builder.dice.index(8) {
+                0 | 1 => builder.neighbouring_checks(&it),
+                2 => builder.interpret(&it),
+                _ => builder.steps(&it, 3),
+            }
             for variable in it.pool {
                 let value = builder.b.use_var(variable);
                 builder.leave_trace(&it, value);
@@ -221,6 +226,74 @@ impl Builder<'_, '_> {
                 kind => self.choose(it, depth, if kind == 5 { 4 } else { 2 }),
             }
         }
+    }
+
+    /// Checks of one form at several offsets. Most are branches to cold blocks, so that a run goes on.
+    fn neighbouring_checks(&mut self, it: &Integers) {
+        let sides = [(); 3].map(|()| [self.member(it), self.member(it)]);
+        let joins = [(); 2].map(|()| self.dice.pick(&[Opcode::Band, Opcode::Bor]));
+        let (parts, moving) = (self.dice.range(1, 3) as usize, self.dice.index(2));
+        for _ in 0..16 / parts {
+            let mut holds = None;
+            for (part, mut sides) in sides.into_iter().enumerate().take(parts) {
+                sides[moving] = self
+                    .b
+                    .ins()
+                    .iadd_imm_s(sides[moving], self.dice.range(-1, 2));
+                let flag = self.compare(it.relations[part], sides[0], sides[1]);
+                holds = Some(holds.map_or(flag, |earlier| {
+                    let (inst, dfg) = self.b.ins().Binary(joins[part - 1], I8, earlier, flag);
+                    dfg.first_result(inst)
+                }));
+            }
+            let fails = holds.expect("there is a part");
+            if self.dice.chance(1) {
+                self.b.ins().trapnz(fails, TrapCode::unwrap_user(5));
+            }
+            self.when(fails, true, |builder| {
+                let mark = builder.constant(I64, 1, 99);
+                builder.leave_trace(it, mark);
+            });
+        }
+    }
+
+    /// An interpreter's loop, whose few instructions come from two cells.
+    fn interpret(&mut self, it: &Integers) {
+        let (pc, start) = (self.b.declare_var(I64), self.b.ins().iconst(I64, 0));
+        self.b.def_var(pc, start);
+        let (cells, flags) = (
+            self.cell_address(0),
+            self.flags(Some(Area::Cells), self.style.context_traps),
+        );
+        let [header, exit, arms @ ..] = [(); 6].map(|()| self.b.create_block());
+        self.b.ins().jump(header, &[]);
+        self.b.switch_to_block(header);
+        let count = self.b.use_var(pc);
+        let offset = self.b.ins().band_imm_u(count, 1);
+        let address = self.b.ins().iadd(cells, offset);
+        let byte = self.b.ins().uload8(I32, flags, address, 0);
+        // From the fifth on, every instruction is out of range.
+        let (low, high) = (
+            self.b.ins().band_imm_u(byte, 3),
+            self.b.ins().ireduce(I32, count),
+        );
+        let opcode = self.b.ins().bxor(low, high);
+        let dfg = &mut self.b.func.dfg;
+        let table = JumpTableData::new(
+            dfg.block_call(exit, &[]),
+            &arms.map(|to| dfg.block_call(to, &[])),
+        );
+        let table = self.b.create_jump_table(table);
+        self.b.ins().br_table(opcode, table);
+        for arm in arms {
+            self.enter(arm);
+            self.assign(it);
+            let next = self.b.ins().iadd_imm_s(count, 1);
+            self.b.def_var(pc, next);
+            self.b.ins().jump(header, &[]);
+        }
+        self.b.seal_block(header);
+        self.enter(exit);
     }
 
     fn assign(&mut self, it: &Integers) {
