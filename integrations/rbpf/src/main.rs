@@ -58,7 +58,12 @@ macro_rules! runner {
 
 fn compile(program: &[u8], in_mbuff: bool, engine: Engine) -> Result<Runner<'_>> {
     Ok(match in_mbuff {
-        true => runner!(EbpfVmMbuff::new(Some(program))?, engine, |data| &mut [], data),
+        true => runner!(
+            EbpfVmMbuff::new(Some(program))?,
+            engine,
+            |data| &mut [],
+            data
+        ),
         false => runner!(EbpfVmRaw::new(Some(program))?, engine, |data| data),
     })
 }
