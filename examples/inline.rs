@@ -1,14 +1,12 @@
-//! Inlines first and optimises second.
+//! Optimises two functions as a batch, which inlines one into the other.
 //!
 //! The caller lends its counter to `%bump`, so the counter has to be in memory. Once `%bump` is
 //! inlined, no other function sees the slot, and the optimiser can keep it in a register.
 
 use anyhow::{Result, anyhow};
-use clif_opt::{Callee, Optimizer, Options};
-use cranelift_codegen::inline::{Inline, InlineCommand};
-use cranelift_codegen::ir::{FuncRef, Function, Inst, Opcode, Value};
-use cranelift_codegen::{Context, settings};
-use std::borrow::Cow;
+use clif_opt::{Definition, Inference, Optimizer, Options};
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::settings;
 
 const SOURCE: &str = "
 function %bump(i64, i64) {
@@ -40,38 +38,19 @@ block2:
     return v6
 }";
 
-/// Inlines every call to one function.
-struct Always<'a>(&'a Function);
-
-impl Inline for Always<'_> {
-    fn inline(
-        &mut self,
-        caller: &Function,
-        _: Inst,
-        _: Opcode,
-        callee: FuncRef,
-        _: &[Value],
-    ) -> InlineCommand<'_> {
-        if Callee::imported_by(caller, callee) != Some(Callee::defined_by(self.0)) {
-            return InlineCommand::KeepCall;
-        }
-        InlineCommand::Inline {
-            callee: Cow::Borrowed(self.0),
-            visit_callee: false,
-        }
-    }
-}
-
 fn inline_and_optimize() -> Result<Function> {
     let isa = cranelift_native::builder().map_err(|message| anyhow!(message))?;
     let isa = isa.finish(settings::Flags::new(settings::builder()))?;
-    let functions = cranelift_reader::parse_functions(SOURCE)?;
+    let mut functions = cranelift_reader::parse_functions(SOURCE)?;
 
-    let mut context = Context::for_function(functions[1].clone());
-    context.inline(Always(&functions[0]))?;
-    Optimizer::new(Options::default()).run(&mut context.func, &*isa)?;
-    // `context.compile` would come next.
-    Ok(context.func)
+    let mut batch: Vec<_> = functions.iter_mut().map(Definition::new).collect();
+    // Nothing else calls `%bump`, so it need not be compiled.
+    batch[0].is_local = true;
+    let mut optimizer = Optimizer::new(Options::default());
+    let reports = optimizer.run_batch(&mut batch, &*isa, Inference::default())?;
+    assert!(reports[0].is_unused);
+    // `Context::compile` would come next.
+    Ok(functions.swap_remove(1))
 }
 
 fn main() -> Result<()> {

@@ -64,6 +64,10 @@ pub use remark::{Reason, Refusal, Remark, Transform};
 mod embedding_guide {}
 
 #[cfg(all(doctest, feature = "testing"))]
+#[doc = include_str!("../docs/inlining.md")]
+mod inlining_guide {}
+
+#[cfg(all(doctest, feature = "testing"))]
 #[doc = include_str!("../docs/writing-a-pass.md")]
 mod pass_guide {}
 

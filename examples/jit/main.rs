@@ -17,9 +17,10 @@ use cranelift_module::{FuncId, default_libcall_names};
 use std::time::{Duration, Instant};
 use std::{env, fs, mem};
 
-const PROGRAMS: [(&str, &str); 3] = [
+const PROGRAMS: [(&str, &str); 4] = [
     ("n-body", include_str!("programs/n-body.toy")),
     ("matrix", include_str!("programs/matrix.toy")),
+    ("accessors", include_str!("programs/accessors.toy")),
     ("sieve", include_str!("programs/sieve.toy")),
 ];
 
@@ -77,4 +78,17 @@ fn programs_agree() -> Result<()> {
     PROGRAMS
         .iter()
         .try_for_each(|(name, source)| compare(name, source))
+}
+
+#[test]
+fn accessors_are_inlined() -> Result<()> {
+    let mut module = OptimizingModule::new(new_module()?);
+    let main = compile(
+        &mut module,
+        "accessors",
+        include_str!("programs/accessors.toy"),
+    )?;
+    let report = module.report_of(main).context("`main` is defined")?;
+    ensure!(report.inlined.len() == 8, "{:?}", report.inlined);
+    Ok(())
 }

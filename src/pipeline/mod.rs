@@ -1,6 +1,7 @@
 //! The optimiser: runs the pass table over a function, and verifies, times, dumps and bisects.
 
 mod options;
+mod quick;
 mod session;
 mod spectre;
 mod table;

@@ -9,10 +9,10 @@
 
 mod visit;
 
-use super::spectre;
 use super::table::{Pass, Paths, Run, Scope};
 use super::triage;
 use super::{Error, InlinedCall, Options, Report};
+use super::{quick, spectre};
 use crate::budget::{self, Budget};
 use crate::compat::movable::Movable;
 use crate::compat::shield;
@@ -283,6 +283,9 @@ impl<'a> Session<'a> {
         self.progress.is_passed_over = pipeline.is_empty()
             || pipeline.is_economical
                 && !self.timed("triage", |cx| {
+                    if pipeline.is_quick {
+                        return quick::takes(cx);
+                    }
                     triage::assess(cx)
                         || (inliner.as_mut()).is_some_and(|it| it.has_work(cx.func()))
                 });
@@ -327,7 +330,11 @@ impl<'a> Session<'a> {
     }
 
     fn try_later_stages(&mut self) -> Result<bool, Error> {
-        for stage in &self.setup.options.pipeline.stages[1..] {
+        let pipeline = &self.setup.options.pipeline;
+        if pipeline.is_quick && !quick::completes(&self.cx) {
+            return Ok(true);
+        }
+        for stage in &pipeline.stages[1..] {
             'rounds: for _ in 0..stage.max_rounds {
                 let transforms = self.cx.log.transforms;
                 for group in (stage.passes).chunk_by(|a, b| a.visits_loops() && b.visits_loops()) {

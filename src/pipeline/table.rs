@@ -205,8 +205,8 @@ const FINISH: &[&Pass] = &[
     &EARLY_EXITS,
 ];
 
-/// Slots are the most that a plain front end leaves behind, and the cheapest to take.
-const QUICK: &[&Pass] = &[&SLOTS];
+/// The stages of the quick level.
+const QUICK: [&[&Pass]; 2] = [&[&SLOTS], &[&SIMPLIFY, &ROTATE, &LICM, &PROMOTE]];
 
 /// The passes to run, in order. Parses from `default`, `quick`, `none` or a list such as `rotate,licm`.
 ///
@@ -218,6 +218,7 @@ pub struct Pipeline {
     pub(super) stages: Vec<Stage>,
     /// Whether passes skip what triage finds unpromising, and what is unchanged since their last run.
     pub(super) is_economical: bool,
+    pub(super) is_quick: bool,
 }
 
 impl Default for Pipeline {
@@ -237,21 +238,23 @@ impl Default for Pipeline {
         Self {
             stages: stages.into(),
             is_economical: true,
+            is_quick: false,
         }
     }
 }
 
 impl Pipeline {
-    /// The level for a JIT's lower tier. It copies no loops and inlines nothing, and takes a small
-    /// part of the time that Cranelift itself does.
+    /// The level for a JIT's lower tier. It inlines nothing, copies no loops, and looks only at small
+    /// functions that have loops.
     pub fn quick() -> Self {
-        let stage = Stage {
-            passes: QUICK.to_vec(),
+        let stages = QUICK.map(|passes| Stage {
+            passes: passes.to_vec(),
             max_rounds: 1,
-        };
+        });
         Self {
-            stages: vec![stage],
+            stages: stages.into(),
             is_economical: true,
+            is_quick: true,
         }
     }
 
@@ -312,6 +315,7 @@ impl FromStr for Pipeline {
         });
         Ok(Self {
             is_economical: false,
+            is_quick: false,
             stages: stages.into(),
         })
     }

@@ -13,9 +13,13 @@ use target_lexicon::Triple;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Optimiser options")]
 pub struct Settings {
-    /// The passes to run: `default`, `exhaustive`, `none`, or a list such as `rotate,licm`
+    /// The passes to run: `default`, `quick`, `exhaustive`, `none`, or a list such as `rotate,licm`
     #[arg(long, value_name = "LIST", default_value = "default")]
     passes: Pipeline,
+
+    /// Optimise as a JIT's lower tier would: short for `--passes quick`
+    #[arg(long, conflicts_with = "passes")]
+    quick: bool,
 
     /// Switch these passes off
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -54,7 +58,8 @@ impl Settings {
     /// The optimiser's options.
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        options.pipeline = self.without_skipped(self.passes.clone())?;
+        let passes = self.quick.then(Pipeline::quick);
+        options.pipeline = self.without_skipped(passes.unwrap_or_else(|| self.passes.clone()))?;
         options.threads = match self.threads {
             0 => std::thread::available_parallelism()?.get(),
             threads => threads,

@@ -35,11 +35,12 @@ const CALL: i32 = 5;
 const KNOWN_TARGET: i32 = 40;
 const KNOWN_DIVISOR: i32 = 10;
 
-/// What an access to a slot of the caller's is worth besides itself: the caller's matching one.
-const ABSORBED: i32 = 2;
+/// What an access to a slot of the caller's is worth besides itself: the caller's matching one, and
+/// its share in keeping the slot out of registers.
+const ABSORBED: i32 = 3;
 
 /// The most that all these come to.
-const MAX_BONUS: i32 = 60;
+const MAX_BONUS: i32 = 100;
 
 /// How often a call runs, for each activation of its function.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
