@@ -61,6 +61,9 @@ impl Setup<'_> {
 
 /// The passes `inline` and `ipcp`, which know the other functions of a batch.
 pub(crate) trait Inliner {
+    /// Whether the function is likely to move into its only caller, and be simplified again there.
+    fn expects_to_move(&self) -> bool;
+
     /// Whether either pass may find work in `func`.
     fn has_work(&mut self, func: &Function) -> bool;
 
@@ -96,6 +99,8 @@ struct Progress {
     guards_a_flag: Option<bool>,
     /// Whether triage has found nothing to do, so that the function stays exactly as it is.
     is_passed_over: bool,
+    /// Whether the first stage has left out its passes over memory, for the function's caller to run.
+    has_left_work: bool,
     /// Each pass that has run, and how many transforms it has seen the outcome of.
     seen: SmallVec<[(&'static str, usize); 24]>,
 }
@@ -300,6 +305,9 @@ impl<'a> Session<'a> {
 
     /// The second half of a run.
     pub(crate) fn complete(mut self) -> Result<Report, Error> {
+        if mem::take(&mut self.progress.has_left_work) {
+            while !self.try_first_stage(&mut None)? {}
+        }
         while self.checkpoint.is_some() && !self.try_later_stages()? {
             while !self.try_first_stage(&mut None)? {}
         }
@@ -318,6 +326,9 @@ impl<'a> Session<'a> {
                         self.observe(pass.name, |cx| inliner.propagate_constants(cx))?
                     }
                     (Scope::Calls | Scope::Program, _) => {}
+                    (Scope::Function, Some(inliner)) if inliner.expects_to_move() => {
+                        self.progress.has_left_work = true
+                    }
                     _ if is_fresh && !self.try_passes(&[pass], 1)? => return Ok(false),
                     _ => {}
                 }

@@ -268,7 +268,8 @@ impl<M: Module> OptimizingModule<M> {
                 || self.program.data.contains_key(name)
                 || self
                     .optimizer
-                    .effects_of(name)
+                    .callees
+                    .get(name)
                     .is_some_and(|it| it.inferred)
         });
         self.relied_on.extend(named);

@@ -51,7 +51,7 @@ impl Optimizer {
         inference: Inference,
     ) {
         self.forget(&name);
-        if inference == Inference::Off || self.effects_of(&name).is_some() {
+        if inference == Inference::Off || self.callees.contains_key(&name) {
             return;
         }
         let setup = Setup {
@@ -63,19 +63,19 @@ impl Optimizer {
         };
         let mut model = Effects::default();
         setup.describe(func, &mut model);
-        if let Some(effects) = infer(func, &model, isa, inference) {
+        if let Some(effects) = infer(func, &model, isa, inference).filter(|it| !it.is_opaque) {
             self.declare(name, effects);
         }
     }
 
-    /// What has been declared or inferred about calls to `name`.
+    /// What has been declared or inferred about calls to `name`, unless it was found to do anything.
     pub fn effects_of(&self, name: &Callee) -> Option<&CallEffects> {
-        self.callees().get(name)
+        self.callees().get(name).filter(|known| !known.is_opaque)
     }
 
     /// Drops what was inferred from an earlier definition of `name`.
     pub(crate) fn forget(&mut self, name: &Callee) {
-        if self.effects_of(name).is_some_and(|known| known.inferred) {
+        if self.callees.get(name).is_some_and(|known| known.inferred) {
             self.callees_mut().remove(name);
         }
     }

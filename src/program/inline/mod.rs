@@ -146,7 +146,11 @@ impl<'a> Inliner<'a> {
         if self.setup.options.pipeline.inlines() {
             let whole = Excerpt::whole(cx);
             body = Body::of(cx, &whole, self.traits, keeps_regions);
-            if matches!(body, Ok(_) | Err(Reason::Unprofitable)) {
+            let may_be_too_large = match &body {
+                Ok(body) => body.shape.size > cost::threshold(body, Frequency::Plain, true),
+                Err(reason) => *reason == Reason::Unprofitable,
+            };
+            if may_be_too_large {
                 let excerpt = Excerpt::early_returns(cx, &whole);
                 let traits = Traits::default();
                 early_returns =
@@ -265,6 +269,12 @@ impl<'a> Inliner<'a> {
 }
 
 impl pipeline::Inliner for Inliner<'_> {
+    fn expects_to_move(&self) -> bool {
+        self.traits.is_moved()
+            && self.traits.hint != Hint::Never
+            && self.setup.options.pipeline.inlines()
+    }
+
     fn has_work(&mut self, func: &Function) -> bool {
         self.look_up_imports(func);
         let is_of_use =
