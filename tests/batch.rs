@@ -5,7 +5,8 @@ mod declarations;
 
 use clif_opt::text::SourceFile;
 use clif_opt::{
-    CallEffects, Callee, Definition, Inference, Optimizer, Options, Promises, Reach, Regions,
+    ArgumentUses, CallEffects, Callee, Definition, Inference, Optimizer, Options, Promises, Reach,
+    Regions,
 };
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
@@ -65,7 +66,12 @@ fn effects_are_inferred() {
             expected
         });
         let inferred = optimizer.effects_of(&Callee::defined_by(&function.func));
-        assert_eq!(inferred, expected.as_ref(), "{}", function.func.name);
+        // No comment can say which arguments are used. A filetest sees to that.
+        let inferred = inferred.cloned().map(|mut effects| {
+            effects.arguments = ArgumentUses::ANY;
+            effects
+        });
+        assert_eq!(inferred, expected, "{}", function.func.name);
     }
 }
 
