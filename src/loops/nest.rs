@@ -12,7 +12,7 @@ use super::evolution::{CountedExit, ScalarEvolution};
 use super::{Body, Invariance, LoopEntry, LoopMemory};
 use crate::cfg::Structure;
 use crate::context::Context;
-use crate::cost::{Gain, Pressure};
+use crate::cost::{Frequencies, Gain, Pressure};
 use crate::edit::BlockCopy;
 use crate::ir::{self, Effect};
 use crate::lineage::Role;
@@ -34,6 +34,7 @@ pub(crate) struct Nest {
     structure: Arc<Structure>,
     pending: std::vec::IntoIter<LoopEntry>,
     family: Family,
+    frequencies: OnceCell<Frequencies>,
     /// For the header of each innermost loop, the blocks beyond it that use its values.
     uses_beyond: Option<FxHashMap<Block, Vec<Block>>>,
     has_hot_call: OnceCell<bool>,
@@ -84,6 +85,7 @@ impl Nest {
             structure: cx.structure(),
             pending: cx.loops().into_iter(),
             family: Family::default(),
+            frequencies: OnceCell::new(),
             uses_beyond: None,
             has_hot_call: OnceCell::new(),
             visited: EntitySet::new(),
@@ -322,6 +324,15 @@ impl Loop<'_> {
     pub(crate) fn pressure(&self, cx: &mut Context) -> Pressure {
         let estimate = || self.body.pressure(cx, &self.invariance(cx));
         self.cache.pressure.get_or_init(estimate).clone()
+    }
+
+    /// How often its header is expected to run in each call, as the function was when first asked.
+    pub(crate) fn runs_per_call(&self, cx: &Context) -> f32 {
+        let estimate = || Frequencies::of(cx, &self.nest.structure);
+        self.nest
+            .frequencies
+            .get_or_init(estimate)
+            .block(self.body.header)
     }
 
     /// The share of the iterations that run `inst`.

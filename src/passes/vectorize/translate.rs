@@ -92,7 +92,7 @@ impl Graph {
                 self.node(Kind::Unary(opcode, a), ty)
             }
             (opcode @ (FcvtFromSint | FcvtFromUint), &[a]) => {
-                self.int_to_float(a, ty, opcode == FcvtFromSint)?
+                self.int_to_float(a, ty, opcode == FcvtFromSint)
             }
             (opcode @ (FcvtToSint | FcvtToUint | FcvtToSintSat | FcvtToUintSat), &[a]) => {
                 let signed = matches!(opcode, FcvtToSint | FcvtToSintSat);
@@ -179,17 +179,15 @@ impl Graph {
         })
     }
 
-    fn int_to_float(&mut self, a: Node, ty: Type, signed: bool) -> Option<Node> {
+    fn int_to_float(&mut self, a: Node, ty: Type, signed: bool) -> Node {
         let is_small =
             super::graph::lies_in(self.range(a, signed), super::graph::limits(I32, true));
-        let (a, signed) = match self.ty(a) {
-            _ if is_small => (self.resize(a, I32, signed), true),
-            // Going through an `f64` would round twice.
-            I64 if ty == F32 => return None,
-            _ => (a, signed),
+        let (a, signed) = match is_small {
+            true => (self.resize(a, I32, signed), true),
+            false => (a, signed),
         };
         let opcode = if signed { FcvtFromSint } else { FcvtFromUint };
-        Some(self.node(Kind::Unary(opcode, a), ty))
+        self.node(Kind::Unary(opcode, a), ty)
     }
 
     /// A mask that holds where the float `a` does not convert to `ty`, and for the least that does.

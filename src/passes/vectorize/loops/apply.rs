@@ -87,6 +87,13 @@ pub(super) fn apply(cx: &mut Context, mut body: Body, evolution: Rc<ScalarEvolut
     cx.tables.block_marks[strip.block].fallback = true;
 
     let length = builder.strip_length(cx, &strip);
+    // Cranelift computes an operation with two results where it stands, so one register is enough
+    // to remember the rest across the stages.
+    let beyond = (length != strip.count).then(|| {
+        cx.append(strip.block, |at| {
+            at.ins().usub_overflow(strip.count, length).0
+        })
+    });
     let mut point = Point {
         count: length,
         ..strip.clone()
@@ -101,10 +108,9 @@ pub(super) fn apply(cx: &mut Context, mut body: Body, evolution: Rc<ScalarEvolut
         );
     }
     let unused = point.count;
-    point.count = cx.append(point.block, |at| {
-        let beyond = at.ins().isub(strip.count, length);
-        at.ins().iadd(beyond, unused)
-    });
+    if let Some(beyond) = beyond {
+        point.count = cx.append(point.block, |at| at.ins().iadd(beyond, unused));
+    }
     builder.store_deferred(cx, &point);
     if let Some(finish) = finish {
         point.block = builder.leave_if_done(cx, &point, &finish);

@@ -130,7 +130,7 @@ impl Groups {
         for (window, cell) in cells {
             this.add(iteration, window, cell)?;
         }
-        this.speculate(cx, iteration);
+        this.speculate(cx);
         this.divert(cx, &iteration.streams);
         Ok(this)
     }
@@ -213,17 +213,15 @@ impl Groups {
     }
 
     /// Lets every lane make a conditional load that cannot fault where the others do not.
-    fn speculate(&mut self, cx: &Context, iteration: &Iteration) {
+    fn speculate(&mut self, cx: &Context) {
         for index in 0..self.groups.len() {
             let group = &self.groups[index];
             if group.is_store || group.mask.is_none() {
                 continue;
             }
             let is_certain = |other: &Group| other.window == group.window && other.mask.is_none();
-            let is_safe = self.windows[group.window].is_dereferenceable
-                || self.groups.iter().any(is_certain)
-                || iteration.first_departure.is_none()
-                    && (group.streams()).all(|it| iteration.streams[it].access.is_speculatable());
+            let is_safe =
+                self.windows[group.window].is_dereferenceable || self.groups.iter().any(is_certain);
             if is_safe && cx.may_speculate() {
                 self.groups[index].masking = Masking::Speculates;
             }

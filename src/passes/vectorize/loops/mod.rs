@@ -35,12 +35,20 @@ use crate::loops::Loop;
 use crate::remark::{Reason, Transform};
 use plan::Plan;
 
+/// In a function of more than this many instructions, vectors are not worth their code and compile
+/// time in a loop whose header is expected to run less often than this in each call.
+const SMALL_FUNCTION: usize = 600;
+const MIN_RUNS: f32 = 0.25;
+
 pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     if !lp.is_innermost() || lp.is_auxiliary(cx) {
         return;
     }
     let body = lp.body();
     let plan = iteration::screen(cx, &body).and_then(|()| {
+        if lp.runs_per_call(cx) < MIN_RUNS && cx.func().dfg.num_insts() > SMALL_FUNCTION {
+            return Err(Reason::Cold.into());
+        }
         let unit = VectorUnit::of(cx.isa()).filter(|_| body.is_acyclic(cx));
         let unit = unit.ok_or(Reason::Scalar)?;
         Plan::make(cx, lp, unit)

@@ -78,15 +78,8 @@ fn is_harmless(groups: &Groups, group: &Group) -> bool {
 
 /// Whether vectors load bytes that only their page shows to be readable.
 fn reads_ahead(iteration: &Iteration, groups: &Groups) -> bool {
-    groups
-        .groups
-        .iter()
-        .filter(|group| !group.is_store && !is_harmless(groups, group))
-        .any(|group| {
-            let moves_freely = |it: usize| iteration.streams[it].access.is_speculatable();
-            iteration.first_departure.is_some()
-                || group.is_speculated() && !group.streams().all(moves_freely)
-        })
+    let mut loads = (groups.groups.iter()).filter(|it| !it.is_store && !is_harmless(groups, it));
+    loads.any(|group| iteration.first_departure.is_some() || group.is_speculated())
 }
 
 /// Whether it makes no difference which of the accesses that may fault does so first.
@@ -103,7 +96,6 @@ fn are_faults_alike(cx: &Context, iteration: &Iteration, groups: &Groups, faults
     };
     let only_reads_one = groups.windows.len() == 1 && groups.groups.iter().all(|it| !it.is_store);
     (cx.promises().traps_are_fatal || only_reads_one)
-        && iteration.first_departure.is_none()
         && groups.groups.iter().all(is_bounded)
         && faulting.all(|it| fault_alike(cx.func(), &it, &model))
 }

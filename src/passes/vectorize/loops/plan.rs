@@ -19,7 +19,7 @@ const MAX_SHARE: f32 = 0.8;
 const MAX_SHARE_IF_UNSURE: f32 = 0.6;
 
 /// A round is unrolled up to four times, while it costs at most this.
-const MAX_ROUND_COST: u32 = 48;
+const MAX_ROUND_COST: u32 = 36;
 
 /// The slots that a round spends on its counters and its branch.
 const ROUND_OVERHEAD: f32 = 3.0;
@@ -109,7 +109,9 @@ impl Plan {
             return Err(Reason::Unbounded.into());
         }
         plan.obstacles = dependences.obstacles;
-        plan.weigh(lp.size(cx));
+        let is_constant = |exit| evolution.constant_iterations(cx, exit).is_some();
+        let is_count_constant = plan.counted.iter().any(is_constant);
+        plan.weigh(lp.size(cx), is_count_constant);
         if most.is_some_and(|most| most < plan.least_iterations.into()) {
             return Err(Reason::Short.into());
         }
@@ -358,7 +360,7 @@ impl Plan {
         self.strips != Strips::None || self.is_unsure || !self.obstacles.is_empty()
     }
 
-    fn weigh(&mut self, scalar_size: usize) {
+    fn weigh(&mut self, scalar_size: usize, is_count_constant: bool) {
         let last = &self.stages[self.stages.len() - 1];
         let tests = 1
             + self.counted.len()
@@ -381,6 +383,10 @@ impl Plan {
                 + 30
                 + usize::from(self.takes_steps()) * scalar_size,
         };
+        // The branches between the stages depend on the count, which may be hard to predict.
+        if !is_count_constant {
+            gain.entry_cost += cost::MISPREDICTION / 2.0;
+        }
         self.lead_in = match self.strips {
             Strips::None => 0,
             _ if self.iteration.is_search => SHORT_SEARCH,
