@@ -29,6 +29,9 @@ pub(super) struct Summary {
     pub monotone: [Option<Claim>; 2],
 }
 
+/// Edges, each with the value that it passes.
+type Inputs = SmallVec<[(Edge, Value); 4]>;
+
 /// What one path round a loop adds to a counter, what that gives, and the facts on that path.
 struct Step {
     amount: Interval,
@@ -74,7 +77,7 @@ impl Query<'_, '_> {
     }
 
     /// The block of `param` and what each edge passes to it, unless that is not a value.
-    fn inputs(&self, param: Value) -> Option<(Block, SmallVec<[(Edge, Value); 4]>)> {
+    fn inputs(&self, param: Value) -> Option<(Block, Inputs)> {
         let (func, graph) = (self.cx.func(), self.cx.graph());
         let ValueDef::Param(block, position) = func.dfg.value_def(param) else {
             return None;
@@ -186,7 +189,7 @@ impl Query<'_, '_> {
         &mut self,
         param: Value,
         header: Block,
-        mut latches: SmallVec<[(Edge, Value); 4]>,
+        mut latches: Inputs,
     ) -> Option<SmallVec<[Step; 2]>> {
         let (own, ty) = (self.cx.number(param), self.cx.func().dfg.value_type(param));
         let mut steps = SmallVec::new();

@@ -101,11 +101,7 @@ impl Gvn<'_, '_> {
             | InstructionData::UnaryGlobalValue {
                 opcode: Opcode::SymbolValue,
                 ..
-            } => {
-                if !self.reuse(block, inst) {
-                    self.hoist(block, inst);
-                }
-            }
+            } => self.share_constant(block, inst),
             InstructionData::Brif { .. } | InstructionData::CondTrap { .. } => {
                 self.simplify_condition(inst);
                 self.fold_test(block, inst);
@@ -140,6 +136,12 @@ impl Gvn<'_, '_> {
             self.hoist(block, inst);
         } else if self.may_edit() {
             self.cx.replace_inst(inst, &[first]);
+        }
+    }
+
+    fn share_constant(&mut self, block: Block, inst: Inst) {
+        if !self.reuse(block, inst) {
+            self.hoist(block, inst);
         }
     }
 

@@ -29,9 +29,12 @@ enum Token {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(super) struct Form(SmallVec<[Token; 1]>);
 
-/// For each [`Token::Ordered`] and each of its sides, the least and the greatest offset.
+/// The least and the greatest offset.
+type Span = (i64, i64);
+
+/// The offsets of each side of each [`Token::Ordered`].
 #[derive(Clone, Default)]
-pub(super) struct Offsets(SmallVec<[[(i64, i64); 2]; 1]>);
+pub(super) struct Offsets(SmallVec<[[Span; 2]; 1]>);
 
 impl Offsets {
     pub fn include(&mut self, other: &Self) {
@@ -131,9 +134,9 @@ impl Form {
 
 struct Emitter<'a> {
     tokens: core::slice::Iter<'a, Token>,
-    offsets: core::slice::Iter<'a, [(i64, i64); 2]>,
+    offsets: core::slice::Iter<'a, [Span; 2]>,
     /// Ranges that the tests on the way here have shown not to wrap, each with how it was read.
-    ordered: SmallVec<[(Base, (i64, i64), bool); 2]>,
+    ordered: SmallVec<[(Base, Span, bool); 2]>,
 }
 
 impl Emitter<'_> {
@@ -174,7 +177,7 @@ impl Emitter<'_> {
             false => [left, right],
         };
         for (side, span) in [claim.lhs, claim.rhs].into_iter().zip(spans) {
-            let covers = |&(base, (least, most), read): &(Base, (i64, i64), bool)| {
+            let covers = |&(base, (least, most), read): &(Base, Span, bool)| {
                 base == side.base && read == signed && least <= span.0 && span.1 <= most
             };
             if span.0 < span.1 && !self.ordered.iter().any(covers) {
