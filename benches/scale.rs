@@ -2,10 +2,10 @@
 //!
 //! `cargo bench --bench scale -- [SHAPE]...`
 //!
-//! Time is the least CPU time of five runs. Memory is the most that a run adds to the heap. Triage
-//! passes over some shapes, so all but the last two columns are for the exhaustive pipeline.
+//! Time is the least CPU time of three runs. Memory is the most that a run adds to the heap. Triage
+//! passes over some shapes, so all but the last column are for the exhaustive pipeline.
 
-use clif_opt::testing::shapes::Shape;
+use clif_opt::testing::shapes::{self, Shape};
 use clif_opt::testing::target::x86_64;
 use clif_opt::{Optimizer, Options};
 use cpu_time::ThreadTime;
@@ -16,10 +16,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-const SIZES: [usize; 2] = [10_000, 100_000];
+const SIZES: [usize; 2] = [5_000, 50_000];
 
 /// The sizes take turns, so that a busy spell of the machine hits both.
-const ROUNDS: usize = 5;
+const ROUNDS: usize = 3;
 
 static LIVE_BYTES: AtomicUsize = AtomicUsize::new(0);
 static PEAK_BYTES: AtomicUsize = AtomicUsize::new(0);
@@ -60,11 +60,14 @@ unsafe impl GlobalAlloc for Metered {
 struct Cost {
     time: Duration,
     megabytes: f64,
+    /// The size of the output, over that of the input.
+    growth: f64,
 }
 
 fn measure(func: &Function, pipeline: &str) -> Cost {
     let (isa, mut options) = (x86_64(), Options::default());
     options.pipeline = pipeline.parse().expect("it names a pipeline");
+    let size = shapes::size(func);
     let (mut func, mut optimizer) = (func.clone(), Optimizer::new(options));
     let before = LIVE_BYTES.load(Relaxed);
     PEAK_BYTES.store(before, Relaxed);
@@ -73,6 +76,7 @@ fn measure(func: &Function, pipeline: &str) -> Cost {
     Cost {
         time: clock.elapsed(),
         megabytes: (PEAK_BYTES.load(Relaxed) - before) as f64 / 1e6,
+        growth: shapes::size(&func) as f64 / size as f64,
     }
 }
 
@@ -94,23 +98,21 @@ fn main() {
         .collect();
     let is_wanted = |shape: &&Shape| names.is_empty() || names.iter().any(|n| n == shape.name);
     println!(
-        "| Shape | Time at 10,000 | At 100,000 | Ratio | Memory at 10,000 | At 100,000 | Ratio \
-         | With triage, at 100,000 | Ratio |\n|---|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| Shape | Time | Ratio | Memory | Ratio | Output | Ratio of time with triage |\n\
+         |---|--:|--:|--:|--:|--:|--:|"
     );
     for shape in Shape::ALL.iter().filter(is_wanted) {
         let funcs = SIZES.map(|size| shape.with_size(size));
         let [[small, large], triaged] =
             ["exhaustive", "default"].map(|pipeline| least_costs(&funcs, pipeline));
         println!(
-            "| {} | {:.1?} | {:.1?} | {:.1} | {:.1} MB | {:.1} MB | {:.1} | {:.1?} | {:.1} |",
+            "| `{}` | {:.0} ms | {:.1} | {:.0} MB | {:.1} | {:.2} | {:.1} |",
             shape.name,
-            small.time,
-            large.time,
+            large.time.as_secs_f64() * 1e3,
             large.time.div_duration_f64(small.time),
-            small.megabytes,
             large.megabytes,
             large.megabytes / small.megabytes,
-            triaged[1].time,
+            large.growth,
             triaged[1].time.div_duration_f64(triaged[0].time),
         );
     }
