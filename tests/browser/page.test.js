@@ -134,7 +134,9 @@ for (const file of [...kernels, interpreter]) {
       await follow(link);
       const hot = shown.locator(`.loop[data-key="${await shown.getAttribute("data-hot")}"]`);
       assert.equal(await shown.getAttribute("data-view"), "code");
-      assert.ok(await isInView(hot));
+      // In a long loop the view goes to the finding's own instruction, and the footer names the loop.
+      assert.ok(await isInView(hot) || await isInView(shown.locator(".blamed")));
+      assert.equal(await page.locator("footer a").textContent(), await hot.textContent());
       await page.locator("aside").evaluate((aside) => (aside.scrollTop = aside.scrollHeight));
       await follow(hot.locator("a"));
       assert.ok(await isInView(page.locator(".group.current h3")));

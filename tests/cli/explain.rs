@@ -403,9 +403,9 @@ fn a_version_that_can_never_run_is_not_reported_as_done() {
              return
          }",
     );
-    assert!(
-        findings.iter().all(|it| it["applied"] == false),
-        "{findings:#?}"
-    );
+    let mut versions = findings
+        .iter()
+        .filter(|it| it["transform"] == "version-loop");
+    assert!(versions.all(|it| it["applied"] == false), "{findings:#?}");
     assert_eq!(on_line(&findings, 10)["missed"], true);
 }

@@ -260,7 +260,6 @@ block#2:
     epilogue: "
 block^0:
     return v#2",
-    ..ROW
 };
 
 /// A `br_table` in a loop, with an arm per piece.

@@ -29,7 +29,7 @@ pub fn explain(fates: &Fates, report: &Report) -> Explanation {
         judge.run();
     }
     let ranked = fates.ranked_loops();
-    let mut groups: Vec<_> = judge.groups.into_iter().map(|(_, group)| group).collect();
+    let mut groups: Vec<_> = judge.groups.into_values().collect();
     let positions: FxHashMap<_, _> = groups.iter().map(|it| it.origin).zip(0..).collect();
     for &(lp, _) in &ranked {
         if let Some(&position) = fates

@@ -159,6 +159,7 @@ function select(section, key, blamed) {
   keyed(section, key).forEach((element) => element.classList.add("picked"));
   row?.setAttribute("aria-selected", true);
   if (row && camera) footer.replaceChildren(describe(row), ...(culprit ? [`  ←  ${cause} `, describe(culprit)] : []));
+  else if (row?.matches(".loop")) footer.replaceChildren("In the ", describe(row));
   else footer.textContent = camera ? HINT : "Numbers on the left are lines of the input.";
 
   const focus = key ?? section.dataset.hot;
