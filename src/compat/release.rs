@@ -151,6 +151,9 @@ pub(crate) mod testing {
     #[cfg(cranelift_137)]
     pub(crate) use cranelift_codegen::MachExceptionHandler as ExceptionHandler;
 
+    /// Whether there is an `enable_licm` setting.
+    pub(crate) const HAS_LICM_SETTING: bool = super::MINOR != 136;
+
     /// Whether an access can say that it is volatile.
     pub(crate) const HAS_VOLATILE: bool = super::MINOR >= 138;
 

@@ -3,6 +3,7 @@
 use super::hardware::swaps_bytes;
 use super::print::program_text;
 use crate::cfg::Structure;
+use crate::compat::release::testing::HAS_LICM_SETTING;
 use crate::testing::dice::Dice;
 use crate::testing::oracle::Difference;
 use crate::testing::program::{Evidence, Failure, Program, Rewrite};
@@ -32,6 +33,8 @@ static MACHINES: LazyLock<[(i64, Machine); 4]> = LazyLock::new(|| {
     ]
     .map(|(weight, triple, flag)| {
         let mut target = Header::default().target_for(triple.parse().expect("a valid triple"));
+        let is_missing = flag.starts_with("enable_licm") && !HAS_LICM_SETTING;
+        let flag = if is_missing { "opt_level=speed" } else { flag };
         // `Options::verify` decides how much is verified.
         target.flags = vec![flag.to_owned(), "enable_verifier=false".to_owned()];
         let isa = target.isa().expect("both back ends are built in");
