@@ -11,12 +11,14 @@ use crate::lineage::{Frame, GuardTest, Lineage, Requirement, Role, Roles, Site, 
 use crate::memssa::{self, MemorySsa, Query, State, Walker};
 use crate::promises::Promises;
 use crate::remark::{Reason, Refusal, Remark, Transform};
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::num::NonZeroU32;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{Block, Function, Inst, Type, Value};
 use cranelift_codegen::isa::TargetIsa;
-use std::sync::Arc;
 
 /// What passes know about an instruction that the IR cannot say. Copies inherit it.
 #[derive(Clone, Copy, Default)]
@@ -275,7 +277,7 @@ impl<'a> Context<'a> {
 
     #[inline]
     fn update_structure(&mut self) {
-        if !std::mem::replace(&mut self.valid.structure, true) {
+        if !core::mem::replace(&mut self.valid.structure, true) {
             self.valid.structure_builds += 1;
             if Arc::strong_count(&self.tables.structure) > 1 {
                 self.tables.structure = Arc::default();
@@ -415,7 +417,7 @@ impl<'a> Context<'a> {
             aliases,
             ..
         } = &mut *self.tables;
-        if !std::mem::replace(&mut self.valid.ssa, true) {
+        if !core::mem::replace(&mut self.valid.ssa, true) {
             ssa.build(self.func, graph, &aliases.effects);
         }
         ssa.settle(self.func, graph, &aliases.effects);

@@ -20,11 +20,17 @@
 //! [`ir`], [`alias`], [`memssa`] and [`loops`] and makes the edits in [`edit`].
 
 #![warn(missing_docs)]
+#![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "testing"), forbid(unsafe_code))]
+
+#[cfg_attr(not(feature = "std"), macro_use)]
+extern crate alloc;
 
 pub mod alias;
 mod budget;
 pub mod cfg;
+mod clock;
+mod collections;
 mod compat;
 mod context;
 #[allow(dead_code, unused_imports)]

@@ -1,6 +1,7 @@
 //! Where the code of an optimised function came from, and what each copy of a loop is for.
 
 use crate::promises::Callee;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst};
 

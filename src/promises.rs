@@ -2,6 +2,7 @@
 //!
 //! A false promise is undefined behaviour, as a false `notrap` is.
 
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{
     ExternalName, FuncRef, Function, SigRef, UserExternalName, UserFuncName,
 };

@@ -1,8 +1,8 @@
 //! What a pass did or declined to do, and why.
 
 use crate::lineage::Site;
+use core::fmt;
 use cranelift_codegen::ir::{Block, Inst};
-use std::fmt;
 
 /// Declares a fieldless enum with a stable name and a phrase for each variant.
 macro_rules! described {

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 /// From the bottom up. Whatever is not listed lies on top.
 const LAYERS: &[&[&str]] = &[
+    &["clock", "collections"],
     &["promises"],
     &["lineage"],
     &["remark"],

@@ -12,11 +12,12 @@
 
 use super::Object;
 use crate::cfg::Graph;
+use crate::collections::FxHashMap;
 use crate::ir::Effects;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{Block, Function, Inst, StackSlot};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// A bit for each slot. Beyond 128 they share bits, so one may seem to escape with another.

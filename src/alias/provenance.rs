@@ -18,6 +18,7 @@ use super::escape::{Escapes, Exposure};
 use crate::cfg::Graph;
 use crate::ir::{self, Effect, Effects, MemoryCall};
 use crate::promises::{ParamPromise, Params};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     Block, Function, GlobalValue, Inst, InstructionData, Opcode, StackSlot, Value, ValueDef,

@@ -2,6 +2,7 @@
 
 use super::{Alias, AliasAnalysis, Location, Object};
 use crate::ir::Base;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Inst;
 
 /// A query gives up, and reports an overlap, after this many entries that it could not skip.

@@ -1,6 +1,7 @@
 //! Where the cycles of a function lie, natural or not.
 
 use super::{Graph, Structure};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::Block;

@@ -4,6 +4,7 @@
 //! one of those leads into two loops. Edits leave such blocks behind all the time.
 
 use super::Loop;
+use alloc::vec::Vec;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap};

@@ -7,14 +7,15 @@
 //! Deleting a tree edge orphans its target, which looks for a predecessor that still hangs from
 //! the entry; if it finds none it is unreachable, and its children are orphaned in turn.
 
+use crate::collections::FxHashMap;
 use crate::ir;
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
+use core::mem::{replace, take};
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, BlockArg, BlockCall, Function, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::collections::VecDeque;
-use std::mem::{replace, take};
 
 /// Cranelift finds a branch argument by counting from the first, so an edge that has more than
 /// this many keeps a copy of them that can be indexed.

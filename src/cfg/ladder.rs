@@ -1,10 +1,10 @@
 //! Climbing the dominator tree in logarithmic time, with Myers's skew-binary jump pointers.
 
 use super::Structure;
+use alloc::sync::Arc;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::Block;
-use std::sync::Arc;
 
 #[derive(Clone, Copy, Default)]
 struct Rung {

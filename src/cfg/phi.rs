@@ -9,9 +9,10 @@
 //! The search is usually over after a look at the phi's own inputs. That suits MemorySSA, whose
 //! phis come into doubt a few at a time. Block parameters are decided in batches, by `phi_web`.
 
+use crate::collections::FxHashMap;
+use alloc::vec::Vec;
+use core::hash::Hash;
 use cranelift_codegen::ir::{Block, Value};
-use rustc_hash::FxHashMap;
-use std::hash::Hash;
 
 /// What a variable holds while its block parameters are being decided.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

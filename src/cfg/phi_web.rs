@@ -6,8 +6,9 @@
 //! Only that highest dominator is wanted, which Lengauer and Tarjan's semidominators give directly.
 
 use super::PhiGraph;
+use crate::collections::FxHashMap;
+use alloc::vec::Vec;
 use core::hash::Hash;
-use rustc_hash::FxHashMap;
 
 /// The preorder number of the root, and of nodes that the search has not reached.
 const ROOT: u32 = 0;

@@ -1,6 +1,7 @@
 //! Dominators and the loop forest.
 
 use super::forest::Forest;
+use alloc::vec::Vec;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::flowgraph::ControlFlowGraph;

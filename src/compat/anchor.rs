@@ -13,14 +13,15 @@
 //! lowering then drops it as unused. So an anchor emits no code. Only blocks of loops in which the
 //! waiting loads would outnumber the registers get any.
 
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Effects};
 use crate::loops::Loop;
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Value};
 use cranelift_codegen::settings::OptLevel;
-use rustc_hash::FxHashMap;
 
 /// A value is anchored once this many registers wait for it, or fewer if the loop has none to spare.
 const MAX_WAITING: i32 = 4;

@@ -15,6 +15,7 @@ use crate::cfg::Edge;
 use crate::context::Context;
 use crate::ir::{self, Comparison, Test};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Opcode;
 

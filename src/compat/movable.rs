@@ -24,13 +24,14 @@
 //! Each check costs time in proportion to the number of such loads.
 
 use crate::cfg::Structure;
+use crate::collections::FxHashSet;
 use crate::context::Context;
 use crate::ir::{self, Access, Effects, Linear};
 use crate::promises::Regions;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
-use rustc_hash::FxHashSet;
 
 /// The loads that still have the flag.
 #[derive(Default)]

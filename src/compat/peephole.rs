@@ -16,6 +16,7 @@ use crate::edit;
 use crate::ir::{self, Access, Effects, Widening};
 use crate::ranges::possible_ones;
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Opcode, Value, types};
 

@@ -2,10 +2,10 @@
 
 use super::latency;
 use crate::cfg::Edge;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir;
 use cranelift_codegen::ir::{Block, Value};
-use rustc_hash::FxHashMap;
 
 /// How many parameters of one header are followed.
 const MAX_CHAINS: usize = 16;

@@ -4,6 +4,7 @@ use crate::budget::{self, MAX_BLOCK_PARAMS};
 use crate::cfg::{Change, Edge};
 use crate::context::{BlockMarks, Context, Tables};
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
@@ -223,7 +224,7 @@ impl Context<'_> {
         let block = ir::block_of(self.func, first);
         self.note_tail_removed(first);
         let tail: Vec<_> =
-            std::iter::successors(Some(first), |&i| self.func.layout.next_inst(i)).collect();
+            core::iter::successors(Some(first), |&i| self.func.layout.next_inst(i)).collect();
         for inst in tail {
             self.budget.refund(budget::weight(self.func, inst));
             self.func.layout.remove_inst(inst);

@@ -3,10 +3,11 @@
 use super::Variable;
 use super::blocks::call_mut;
 use crate::cfg::{Edge, Ladder};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst, Value, ValueDef};
-use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 /// Up to this many searches across a function cost less than finding its dominators.

@@ -2,6 +2,7 @@
 
 use crate::context::Context;
 use crate::ir::{self, Effects};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value, ValueDef};
 use smallvec::SmallVec;

@@ -1,11 +1,11 @@
 //! Turns value numbers back into instructions.
 
 use super::{add_constant, integer};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Atom, Base, Linear};
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{Block, InstBuilder, Opcode, Type, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// Computes numbers along one chain of blocks, each of which dominates the next.

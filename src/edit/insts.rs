@@ -3,6 +3,7 @@
 use crate::budget;
 use crate::context::{Context, InstMarks, Tables};
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
@@ -174,7 +175,7 @@ impl Context<'_> {
         self.budget.check_flags(self.func);
         let dfg = &mut self.func.stencil.dfg;
         let own = dfg.insts[inst].memflags_mut().expect("a load or store");
-        let old = std::mem::replace(own, new);
+        let old = core::mem::replace(own, new);
         self.edits += 1;
         // In another region it is another access, and in a volatile one even a load is a def.
         if dfg.mem_flags[old].alias_region() != flags.alias_region() {

@@ -3,6 +3,7 @@
 use crate::cfg::{Graph, PhiGraph, PhiWeb};
 use crate::context::Context;
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Value, ValueDef};

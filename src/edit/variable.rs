@@ -1,9 +1,9 @@
 //! SSA construction for one variable, on demand.
 
 use crate::cfg::{Graph, Holding as Node, PhiGraph};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use cranelift_codegen::ir::{Block, Type, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// A variable that is assigned in several blocks. Reading it adds the block parameters that the
@@ -73,7 +73,7 @@ impl Variable {
         if !joins.is_empty() {
             self.decide_together(cx, &joins);
         }
-        for join in std::mem::take(&mut self.needed) {
+        for join in core::mem::take(&mut self.needed) {
             let param = self.value(Node::Entry(join));
             for index in 0..cx.graph().all_preds(join).len() {
                 let edge = cx.graph().all_preds(join)[index];

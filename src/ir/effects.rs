@@ -10,6 +10,7 @@
 
 use super::symbols::{ObjectRef, Objects};
 use super::{Access, constant};
+use crate::collections::FxHashMap;
 use crate::compat::release::Switches;
 use crate::promises::{CallEffects, Callee, DataObject, Reach, Regions, Symbol};
 use cranelift_codegen::entity::PrimaryMap;
@@ -17,7 +18,6 @@ use cranelift_codegen::ir::{
     ExternalName, FuncRef, Function, GlobalValue, Inst, InstructionData, LibCall, MemFlagsData,
     Opcode, SigRef, Value,
 };
-use rustc_hash::FxHashMap;
 
 static UNKNOWN: CallEffects = CallEffects::UNKNOWN;
 

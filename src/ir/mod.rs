@@ -25,6 +25,7 @@ pub(crate) use symbols::is_returns_twice_name;
 pub(crate) use symbols::may_return_twice;
 pub(crate) use value_set::ValueSet;
 
+use alloc::string::ToString;
 use core::fmt;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{

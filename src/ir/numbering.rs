@@ -19,9 +19,10 @@
 mod algebra;
 
 use super::{Access, Effects, defining_inst, is_word, sign_extend};
+use crate::collections::FxHashMap;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{PrimaryMap, SecondaryMap, entity_impl};
 use cranelift_codegen::ir::{Function, InstructionData, Opcode, Type, Value};
-use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 /// A value built from more terms or leaves than this is opaque, which bounds the work per value.
@@ -352,7 +353,7 @@ impl Numbering {
                 return Some(Linear::constant(sign_extend(imm.bits(), ty)));
             }
             InstructionData::StackAddr { offset: within, .. } => {
-                offset = std::mem::replace(within, 0.into()).into();
+                offset = core::mem::replace(within, 0.into()).into();
             }
             InstructionData::Binary { args, .. } => args.fill(blank),
             InstructionData::Unary { arg, .. } | InstructionData::Load { arg, .. } => *arg = blank,

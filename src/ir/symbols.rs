@@ -1,9 +1,9 @@
 //! What is known about the names that a function refers to.
 
+use crate::collections::FxHashMap;
 use crate::promises::{CallEffects, Callee, DataObject, Symbol};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValue, GlobalValueData};
-use rustc_hash::FxHashMap;
 
 /// The functions of C libraries that may return twice, without their leading underscores.
 const RETURNS_TWICE: [&[u8]; 12] = [

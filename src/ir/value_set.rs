@@ -1,7 +1,7 @@
 //! A set of values whose cost follows its members, not the function.
 
+use crate::collections::FxHashMap;
 use cranelift_codegen::ir::Value;
-use rustc_hash::FxHashMap;
 
 /// The values of a loop have neighbouring numbers, so a few words hold them all. An `EntitySet` for
 /// each loop would take time quadratic in the size of the function.

@@ -3,10 +3,11 @@
 use super::Body;
 use crate::alias::Location;
 use crate::cfg::Structure;
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::ir::{Base, Effects};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 /// No page is smaller, so bytes between two mapped ones that are closer than this are mapped.
 const PAGE_SIZE: i128 = 4096;

@@ -10,12 +10,13 @@
 
 use super::Invariance;
 use crate::cfg::Edge;
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::cost::{self, Pressure};
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// A loop with more levels of loops than this inside it is left alone, which keeps the cost of
@@ -164,7 +165,7 @@ impl Body {
         let mut work = starts.to_vec();
         while let Some(block) = work.pop() {
             if let Some(position) = self.position(block)
-                && !std::mem::replace(&mut reached[position], true)
+                && !core::mem::replace(&mut reached[position], true)
             {
                 work.extend(
                     cx.graph()
@@ -206,7 +207,7 @@ impl Body {
                 .find(|&pred| pred < at)
         };
         let path: SmallVec<[usize; 16]> =
-            std::iter::successors(position(end), earlier_pred).collect();
+            core::iter::successors(position(end), earlier_pred).collect();
         let mut on_path = vec![None; self.blocks.len()];
         for (step, &at) in path.iter().rev().enumerate() {
             on_path[at] = Some(step);
@@ -300,7 +301,7 @@ impl Context<'_> {
         }
         let blocks = graph.rpo_from(header, |block| {
             (positions.get_mut(&block))
-                .is_some_and(|position| std::mem::take(position) == UNORDERED)
+                .is_some_and(|position| core::mem::take(position) == UNORDERED)
         });
         positions.extend(blocks.iter().copied().zip(0..));
         let edges = blocks.iter().flat_map(|&block| graph.edges(block));

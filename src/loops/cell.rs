@@ -2,11 +2,12 @@
 
 use super::{Invariance, Loop, LoopMemory};
 use crate::alias::Location;
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::cost::{self, Pressure, STORE_TO_LOAD};
 use crate::ir::{self, Access, Linear};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Inst;
-use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// Past this many cells, those that are never loaded are left out.

@@ -7,18 +7,18 @@
 use super::evolution::{Assumptions, CountedExit, MAX_STEP, Recurrence, ScalarEvolution};
 use super::{Body, Loop};
 use crate::cfg::Edge;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit::{self, Expander};
 use crate::ir::{self, Linear};
 use crate::lineage::Role;
 use crate::ranges::{Claim, Ranges};
+use alloc::rc::Rc;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Type, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::rc::Rc;
 
 const MAX_ITERATIONS: i64 = 1 << 31;
 

@@ -7,6 +7,7 @@ use super::Body;
 use crate::alias::{Location, LocationSet, Object};
 use crate::context::Context;
 use crate::ir::{self, Access, Effect};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst};
 
 /// A query gives up, and blames the next call, after ruling out this many.

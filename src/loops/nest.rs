@@ -11,20 +11,21 @@
 use super::evolution::{CountedExit, ScalarEvolution};
 use super::{Body, Invariance, LoopEntry, LoopMemory};
 use crate::cfg::Structure;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::cost::{Frequencies, Gain, Pressure};
 use crate::edit::BlockCopy;
 use crate::ir::{self, Effect};
 use crate::lineage::Role;
 use crate::remark::{Reason, Refusal, Transform};
+use alloc::collections::VecDeque;
+use alloc::rc::Rc;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::cell::OnceCell;
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, Inst, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::collections::VecDeque;
-use std::rc::Rc;
-use std::sync::Arc;
 
 /// How often one loop is peeled or versioned.
 const MAX_PEELS: u8 = 3;
@@ -32,7 +33,7 @@ const MAX_PEELS: u8 = 3;
 /// The loops that are still to be visited.
 pub(crate) struct Nest {
     structure: Arc<Structure>,
-    pending: std::vec::IntoIter<LoopEntry>,
+    pending: alloc::vec::IntoIter<LoopEntry>,
     family: Family,
     frequencies: OnceCell<Frequencies>,
     /// For the header of each innermost loop, the blocks beyond it that use its values.

@@ -5,13 +5,14 @@
 
 use super::Body;
 use crate::cfg::Edge;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit::{BlockCopy, Variable};
 use crate::ir;
 use crate::lineage::Role;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Opcode, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 impl Context<'_> {
@@ -189,7 +190,7 @@ impl Context<'_> {
             }
         }
         self.reconcile(
-            std::slice::from_ref(&tail),
+            core::slice::from_ref(&tail),
             &[&body.blocks, tail.blocks()].concat(),
         );
         tail

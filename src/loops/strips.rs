@@ -31,12 +31,12 @@ use crate::edit;
 use crate::ir::{self, Comparison, Effects, Test};
 use crate::lineage::Role;
 use crate::remark::{Reason, Transform};
+use alloc::rc::Rc;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{Block, InstBuilder, Value};
 use smallvec::SmallVec;
-use std::rc::Rc;
 
 /// The slots that the counter of a strip takes in each iteration, with its register.
 const COUNTER_COST: f32 = 2.5;

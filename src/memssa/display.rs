@@ -3,11 +3,13 @@
 use super::{MemoryAccess, MemorySsa, State};
 use crate::cfg::Graph;
 use crate::ir;
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt::{self, Write};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use cranelift_codegen::write::{FuncWriter, PlainWriter, decorate_function};
-use std::fmt::{self, Write};
 
 /// `func` as CLIF, with a comment ahead of each access and after the header of each block that has
 /// a phi. Where `clobber` gives another state than the one that a use sees, that is shown too.

@@ -43,12 +43,13 @@ pub use verify::verify;
 pub use walker::{Query, Walker};
 
 use crate::cfg::{Edge, Graph, Structure};
+use crate::collections::FxHashSet;
 use crate::ir;
+use alloc::vec::Vec;
+use core::fmt;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{Block, Function, Inst};
-use rustc_hash::FxHashSet;
-use std::fmt;
 
 /// A version of all memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -13,6 +13,7 @@ use crate::alias::{AliasAnalysis, Location};
 use crate::cfg::Cycles;
 use crate::ir::{self, Effect, MemoryCall};
 use crate::promises::Promises;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode};
 

@@ -17,8 +17,9 @@
 use super::{MemorySsa, Role, State};
 use crate::cfg::{Change, Graph, PhiGraph, PhiSolver};
 use crate::ir::{self, Effect, Effects};
+use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Function, Inst};
-use std::collections::VecDeque;
 
 /// Work that edits have left for [`MemorySsa::settle`].
 #[derive(Default)]
@@ -152,7 +153,7 @@ impl MemorySsa {
     }
 
     fn doubt(&mut self, block: Block) {
-        if !std::mem::replace(&mut self.blocks[block].queued, true) {
+        if !core::mem::replace(&mut self.blocks[block].queued, true) {
             self.pending.doubtful.push_back(block);
         }
     }
@@ -175,7 +176,7 @@ impl MemorySsa {
     }
 
     fn scan_new_blocks(&mut self, func: &Function, graph: &Graph, effects: &Effects) {
-        let mut unscanned = std::mem::take(&mut self.pending.unscanned);
+        let mut unscanned = core::mem::take(&mut self.pending.unscanned);
         for block in unscanned.drain(..) {
             if !graph.is_reachable(block) || self.blocks[block].entry.is_some() {
                 continue;
@@ -237,7 +238,7 @@ impl MemorySsa {
     }
 
     fn remove_unneeded_phis(&mut self, graph: &Graph) {
-        let mut solver = std::mem::take(&mut self.pending.solver);
+        let mut solver = core::mem::take(&mut self.pending.solver);
         while let Some(block) = self.pending.suspects.pop_front() {
             let phis = Phis { ssa: self, graph };
             if !self.has_phi(block) || phis.is_source(State::Phi(block)) {

@@ -4,6 +4,8 @@ use super::update::role_of;
 use super::{MemorySsa, Role, State};
 use crate::cfg::Graph;
 use crate::ir::Effects;
+use alloc::string::String;
+use alloc::vec::Vec;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
@@ -100,7 +102,7 @@ fn place_phis(
     for &join in dominators.cfg_postorder() {
         let preds = flow.pred_iter(join).map(|pred| pred.block);
         for pred in preds.filter(|&pred| dominators.is_reachable(pred)) {
-            for block in std::iter::successors(Some(pred), |&block| dominators.idom(block)) {
+            for block in core::iter::successors(Some(pred), |&block| dominators.idom(block)) {
                 if Some(block) == dominators.idom(join) || frontiers[block].last() == Some(&join) {
                     break;
                 }

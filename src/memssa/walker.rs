@@ -24,9 +24,10 @@
 use super::{MemoryAccess, MemorySsa, Role, State};
 use crate::alias::{AliasAnalysis, Location};
 use crate::cfg::{Cycles, Edge, Graph, Structure};
+use crate::collections::FxHashMap;
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Function, Inst};
-use rustc_hash::FxHashMap;
 
 /// Steps that each query may take. What it leaves is saved for longer walks.
 const STEPS_PER_QUERY: usize = 48;

@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::ir::{self, Test};
 use crate::ranges::Ranges;
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, types};
 
 enum Decided {

@@ -19,6 +19,7 @@ use crate::edit;
 use crate::ir::{self, MemoryCall};
 use crate::memssa::{MemoryAccess, Observers, Written};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Inst, StackSlot};
 

@@ -21,6 +21,7 @@
 //! thread can look: in private slots and unshared regions, and for loads also in constant memory.
 
 use crate::alias::{Location, Object};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::cost::Pressure;
 use crate::ir::{self, Access, Effects, Widening};
@@ -28,9 +29,9 @@ use crate::loops::{Body, CountedExit, Loop, LoopMemory, is_in_slot};
 use crate::memssa::MemorySsa;
 use crate::promises::Regions;
 use crate::remark::Transform;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Inst, InstBuilder, Value};
-use rustc_hash::FxHashMap;
-use std::rc::Rc;
 
 /// No smaller loop runs out of registers.
 const MIN_SIZE: usize = 16;

@@ -17,6 +17,7 @@ use crate::cfg::{Edge, Loop, Structure};
 use crate::context::Context;
 use crate::ir;
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Opcode};
 
 /// The most instructions in a dispatch, and the most table entries in all its copies.

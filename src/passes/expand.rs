@@ -14,19 +14,20 @@
 //! This runs once `slots` has had the calls, which it can cut where it likes.
 
 use crate::cfg::Cycles;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::cost;
 use crate::edit;
 use crate::ir::{self, MemoryCall};
 use crate::promises::Regions;
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I64};
 use cranelift_codegen::ir::{
     Endianness, ExternalName, Inst, InstBuilder, InstructionData, Type, Value,
 };
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// The most moves that replace a call, and the most that are no larger than one.

@@ -24,8 +24,9 @@ use crate::loops::{Addressable, Body, Invariance, Loop, MustExecute, Staleness};
 use crate::memssa::MemorySsa;
 use crate::promises::Regions;
 use crate::remark::{Reason, Refusal, Transform};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Inst, MemFlagsData};
-use std::rc::Rc;
 
 /// A load that runs no more often than this is not worth a register, and a load on every entry.
 const RARE: f32 = 0.25;

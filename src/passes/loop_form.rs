@@ -12,13 +12,14 @@
 //! entered, which is what hoisting needs. Every instruction runs as often as before, in the same order.
 
 use crate::cfg::Edge;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Effect, Effects};
 use crate::loops::{Body, Invariance, ScalarEvolution};
 use crate::remark::{Reason, Transform};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Inst;
-use rustc_hash::FxHashMap;
-use std::rc::Rc;
 
 /// The most instructions that rotation copies.
 const MAX_HEADER_SIZE: usize = 32;

@@ -20,8 +20,9 @@ use crate::cost::{self, Gain, Pressure};
 use crate::ir::{self, Access, Effect, Test};
 use crate::loops::{Body, Invariance, Loop, Staleness};
 use crate::remark::{Reason, Transform};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst, Opcode};
-use std::rc::Rc;
 
 enum Plan {
     /// Peel one iteration, and reuse its results for these instructions.

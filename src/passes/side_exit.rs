@@ -12,14 +12,15 @@
 //! hoisted or promoted is written back before it and reloaded after it, by the ordinary rules. The
 //! transform itself only duplicates blocks, and is always exact.
 
+use crate::collections::FxHashSet;
 use crate::context::Context;
 use crate::cost::Gain;
 use crate::ir::{self, Effect};
 use crate::lineage::Role;
 use crate::loops::{Body, Loop};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Block;
-use rustc_hash::FxHashSet;
 
 pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     let Some((starts, gain)) = plan(cx, lp) else {

@@ -23,6 +23,7 @@ use crate::ir::{self, Comparison, Linear, Test};
 use crate::lineage::{Requirement, Role};
 use crate::loops::{Body, CountedExit, Guard, Invariance, Loop};
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, JumpTableData, Opcode, Value};
 
@@ -142,7 +143,7 @@ fn plan(cx: &mut Context, lp: &Loop) -> Option<(Plan, Gain)> {
         return Some((plan, gain));
     }
 
-    let mut groups = rustc_hash::FxHashMap::default();
+    let mut groups = crate::collections::FxHashMap::default();
     let mut plans = Vec::new();
     for site in uses {
         if ir::opcode(cx.func(), site.inst) == Opcode::BrTable {

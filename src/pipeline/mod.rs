@@ -11,12 +11,15 @@ pub use options::{Error, Growth, InlinedCall, Options, Report};
 pub(crate) use session::{Inliner, Session, Setup, Suspended};
 pub use table::{Pass, Pipeline};
 
+use crate::collections::FxHashMap;
 use crate::context::{Context, Tables};
 use crate::memssa;
 use crate::promises::{CallEffects, Callee, DataObject, Symbol};
+use alloc::string::String;
+use alloc::string::ToString;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
-use rustc_hash::FxHashMap;
 
 /// Optimises functions one after another, reusing its allocations. Use one per thread.
 pub struct Optimizer {

@@ -4,9 +4,11 @@ use super::{Pass, Pipeline};
 use crate::lineage::Lineage;
 use crate::promises::{Callee, Promises};
 use crate::remark::{Reason, Remark};
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+use core::time::Duration;
 use cranelift_codegen::ir::{Function, Inst, SourceLoc};
-use std::fmt;
-use std::time::Duration;
 
 /// How an [`Optimizer`](super::Optimizer) works. Start from the default and set fields.
 #[derive(Clone, Debug, Default)]
@@ -19,12 +21,13 @@ pub struct Options {
     /// How much copying loops may add to a function.
     pub growth: Growth,
     /// How many threads a batch may use. Zero means one, the caller's. The output is the same.
+    /// Without the `std` feature there is only that one.
     pub threads: usize,
     /// Run Cranelift's verifier and MemorySSA's on the input and after every pass.
     pub verify: bool,
     /// Fill in [`Report::remarks`].
     pub remarks: bool,
-    /// Fill in [`Report::timings`].
+    /// Fill in [`Report::timings`]. Without the `std` feature they are all zero.
     pub time_passes: bool,
     /// Fill in [`Report::snapshots`].
     pub snapshots: bool,
@@ -129,4 +132,4 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl core::error::Error for Error {}

@@ -14,6 +14,8 @@ use super::triage;
 use super::{Error, InlinedCall, Options, Report};
 use super::{quick, spectre};
 use crate::budget::{self, Budget};
+use crate::clock;
+use crate::collections::FxHashMap;
 use crate::compat::movable::Movable;
 use crate::compat::shield;
 use crate::context::{BlockMarks, Context, InstMarks, Log, Tables};
@@ -21,15 +23,15 @@ use crate::ir::{self, Effects};
 use crate::loops::polls;
 use crate::promises::{CallEffects, Callee, DataObject, Promises, Symbol};
 use crate::remark::{Reason, Transform};
+use alloc::string::String;
+use alloc::vec::Vec;
 use core::mem;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::print_errors::pretty_verifier_error;
 use cranelift_codegen::verify_function;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::time::Instant;
 
 /// The most iterations for which an access to shared memory may be skipped.
 const STALENESS_LIMIT: u32 = 1 << 20;
@@ -515,14 +517,13 @@ impl<'a> Session<'a> {
     }
 
     fn timed<R>(&mut self, name: &'static str, job: impl FnOnce(&mut Context) -> R) -> R {
-        let start = self.setup.options.time_passes.then(Instant::now);
         self.cx.log.pass = name;
-        let result = job(&mut self.cx);
-        if let Some(start) = start {
+        let (result, time) = clock::time(self.setup.options.time_passes, || job(&mut self.cx));
+        if let Some(time) = time {
             let timings = &mut self.report.timings;
             match timings.iter_mut().find(|entry| entry.0 == name) {
-                Some(entry) => entry.1 += start.elapsed(),
-                None => timings.push((name, start.elapsed())),
+                Some(entry) => entry.1 += time,
+                None => timings.push((name, time)),
             }
         }
         result

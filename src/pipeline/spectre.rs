@@ -1,10 +1,11 @@
 //! Keeps passes from making the condition of a Spectre guard a constant, which Cranelift would fold.
 
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::ir::{self, Effects, Linear};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Function, Inst, Value, ValueDef};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) fn find_guards(func: &Function) -> Vec<Inst> {
     let insts = (0..func.dfg.num_insts()).map(Inst::new);

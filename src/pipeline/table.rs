@@ -5,7 +5,9 @@ use crate::compat::{anchor, early_exits, layout, live_ranges, peephole};
 use crate::context::Context;
 use crate::loops::Loop;
 use crate::passes::*;
-use std::str::FromStr;
+use alloc::borrow::ToOwned;
+use alloc::vec::Vec;
+use core::str::FromStr;
 
 /// One entry of the pass table.
 #[derive(Debug)]

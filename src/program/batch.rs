@@ -11,6 +11,7 @@ use super::{constants, recursion, threads};
 use crate::context::Tables;
 use crate::pipeline::Setup;
 use crate::{Callee, Error, Inference, Optimizer, Promises, Report};
+use alloc::vec::Vec;
 use core::{fmt, mem};
 use cranelift_codegen::ir::{Function, UserFuncName};
 use cranelift_codegen::isa::TargetIsa;
@@ -63,7 +64,7 @@ impl fmt::Display for BatchError {
     }
 }
 
-impl std::error::Error for BatchError {}
+impl core::error::Error for BatchError {}
 
 /// Runs the work on the function at a position of the batch, and words its failure.
 pub(crate) type Supervisor<'a, E> =

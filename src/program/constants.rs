@@ -9,17 +9,19 @@
 //! Only the uses change. Calls and signatures stay, so nothing else needs to know. One sweep over
 //! the function does it, and none if nothing is known.
 
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Access};
 use crate::promises::{Callee, Symbol};
 use crate::remark::Transform;
+use alloc::boxed::Box;
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{
     ArgumentPurpose, ExtFuncData, ExternalName, Function, GlobalValue, GlobalValueData, Inst,
     InstBuilder, InstructionData, Opcode, Signature, UserExternalName, Value, ValueDef, types,
 };
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// Some positions among a function's parameters or results, each with its constant value.

@@ -1,14 +1,15 @@
 //! Which functions of a batch refer to which.
 
+use crate::collections::FxHashMap;
 use crate::compat::release;
 use crate::ir;
 use crate::promises::Callee;
+use alloc::vec::Vec;
 use core::mem;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
     FuncRef, Function, GlobalValue, GlobalValueData, Inst, InstructionData,
 };
-use rustc_hash::FxHashMap;
 
 /// Where each name is defined, or `None` if more than one function claims it.
 pub(crate) type Positions = FxHashMap<Callee, Option<usize>>;

@@ -4,10 +4,13 @@
 
 use super::constants::Contents;
 use super::inline::Program;
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::{
     CallEffects, Callee, DataObject, Definition, Error, Hint, Inference, Optimizer, Options,
     Promises, Report, Symbol, ir,
 };
+use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::mem;
 use core::ops::{Deref, DerefMut};
 use cranelift_codegen::Context;
@@ -19,7 +22,6 @@ use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Init, Linkage, Module, ModuleDeclarations,
     ModuleError, ModuleReloc, ModuleRelocTarget, ModuleResult,
 };
-use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The contents of read-only data are kept for folding loads if they are no larger than this.
 const MAX_CONTENTS: usize = 1 << 16;

@@ -8,6 +8,7 @@ use super::job::Job;
 use crate::ir::Effects;
 use crate::pipeline::Setup;
 use crate::{ArgumentUses, CallEffects, Optimizer, Params};
+use alloc::vec::Vec;
 use cranelift_codegen::isa::TargetIsa;
 
 /// A larger recursion is sure to have a member that does anything, and would take long to settle.

@@ -8,12 +8,14 @@ pub(super) fn try_for_each<T: Send, S: Send, E: Send>(
     spare: &mut [S],
     work: impl Fn(&mut T, &mut S) -> Result<(), E> + Sync,
 ) -> Result<(), E> {
-    if !spare.is_empty() {
-        return in_parallel(items, own, spare, work);
+    match spare {
+        #[cfg(feature = "std")]
+        [_, ..] => in_parallel(items, own, spare, work),
+        _ => items.iter_mut().try_for_each(|item| work(item, own)),
     }
-    items.iter_mut().try_for_each(|item| work(item, own))
 }
 
+#[cfg(feature = "std")]
 fn in_parallel<T: Send, S: Send, E: Send>(
     items: &mut [T],
     own: &mut S,

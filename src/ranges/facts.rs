@@ -7,13 +7,14 @@
 use super::claim::tested_connective;
 use super::{Claim, Point};
 use crate::cfg::Edge;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Base, Comparison, Linear, Test};
+use alloc::vec::Vec;
 use core::ops::Range;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value, types};
-use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 const BUCKETS: usize = 16;

@@ -38,15 +38,16 @@ pub(crate) use claim::Claim;
 pub(crate) use interval::{Bounds, Interval};
 
 use crate::cfg::Edge;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Comparison, Linear, Numbering};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value};
 use facts::{Facts, Reach, Scope};
 use inequality::Reading;
 use lemmas::Lemma;
 use params::Summary;
-use rustc_hash::FxHashMap;
 
 /// How many bounds and goals one question may work on.
 const FUEL: u32 = 96;

@@ -1,13 +1,14 @@
 //! Hides values from Cranelift's e-graph, so that they are computed once, where we put them.
 
 use super::{is_float, opaque};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::cost::Pressure;
 use crate::ir::{self, Test};
 use crate::loops::{Body, Loop};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value};
-use rustc_hash::FxHashMap;
 
 /// A use that fewer iterations run does not deserve a register.
 const MIN_FREQUENCY: f32 = 0.2;

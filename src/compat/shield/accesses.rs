@@ -12,13 +12,14 @@
 use super::must_stay;
 use super::samples::{Sample, Samples};
 use crate::cfg::Structure;
+use crate::collections::FxHashMap;
 use crate::compat::release;
 use crate::context::Context;
 use crate::ir::{self, Access, Effect, Effects};
+use alloc::vec::Vec;
 use core::cell::OnceCell;
 use cranelift_codegen::entity::{EntityRef, EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{AliasRegion, Block, Function, Inst, Opcode, Type, ValueDef};
-use rustc_hash::FxHashMap;
 
 /// The instructions that need a fence ahead of them.
 pub(super) fn find_exposed(cx: &mut Context) -> Vec<Inst> {

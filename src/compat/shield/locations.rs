@@ -12,6 +12,7 @@
 
 use crate::context::Context;
 use crate::ir::{self, Access, Effects};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
 use cranelift_codegen::ir::{Function, Inst, Opcode, Value};

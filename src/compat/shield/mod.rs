@@ -42,6 +42,7 @@ use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Access, Effect};
 use crate::promises::Regions;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Inst, InstBuilder, Opcode};
 
 pub(crate) fn run(cx: &mut Context) {

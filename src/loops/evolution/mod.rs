@@ -26,14 +26,14 @@ pub(crate) use exits::CountedExit;
 pub(crate) use recurrence::{Assumptions, MAX_STEP, NoWrap, Recurrence};
 
 use super::{Body, Invariance};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Access, Atom, Base, Effects, Linear};
 use crate::ranges::{self, Bounds, Interval, Point, Ranges};
+use alloc::rc::Rc;
 use core::cell::RefCell;
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value, ValueDef};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::rc::Rc;
 
 /// How deep operations may nest under one recurrence.
 const MAX_DEPTH: u32 = 8;

@@ -4,13 +4,14 @@ use super::Facts;
 use super::steady::Status;
 use crate::alias::{Object, region_id};
 use crate::cfg::{Loop, Structure};
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::ir::{self, Access, Base, Effect, Effects, Linear, Numbering};
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use std::collections::BTreeMap;
 
 #[derive(Clone, Copy)]
 pub(super) enum Scope<'a> {

@@ -29,6 +29,7 @@ use crate::cfg::{Loop, Structure};
 use crate::context::Context;
 use crate::ir;
 use crate::promises::Regions;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Value};
 use cycle::{Cycle, Scope};
@@ -48,11 +49,11 @@ pub(crate) fn mark(cx: &mut Context) -> bool {
     let facts = Facts::of(cx, &structure);
     let mut members = SecondaryMap::<Loop, Vec<Block>>::new();
     for block in structure.rpo().filter(|&block| !tangle.contains(block)) {
-        for lp in std::iter::successors(structure.loop_of(block), |&lp| structure.parent(lp)) {
+        for lp in core::iter::successors(structure.loop_of(block), |&lp| structure.parent(lp)) {
             members[lp].push(block);
         }
     }
-    let mut numbering = std::mem::take(&mut cx.tables.guessed_numbering);
+    let mut numbering = core::mem::take(&mut cx.tables.guessed_numbering);
     numbering.reset();
     numbering.assume_stable_loads();
     let mut polls = Vec::new();

@@ -6,6 +6,7 @@
 
 use crate::context::Context;
 use crate::ir::{self, Effect, Effects};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, ValueDef};
 use cranelift_codegen::settings::OptLevel;

@@ -21,6 +21,7 @@ mod optimistic;
 mod params;
 
 use crate::cfg::{Edge, Structure};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Effect, Effects};
@@ -28,7 +29,6 @@ use crate::remark::Transform;
 use algebra::Rewrite;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, InstructionData, Opcode, Type, Value};
 use cranelift_codegen::settings::OptLevel;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// How often one instruction is rewritten in a row.

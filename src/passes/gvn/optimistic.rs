@@ -5,11 +5,11 @@
 //! arguments. All other constants are found by the main sweep.
 
 use crate::cfg::{Edge, Structure};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Test};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Opcode, Value};
-use rustc_hash::FxHashMap;
 
 /// If the assumptions still change after this many sweeps, all are given up.
 const MAX_SWEEPS: usize = 4;

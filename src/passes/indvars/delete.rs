@@ -15,6 +15,7 @@ use crate::edit;
 use crate::ir;
 use crate::loops::{Guard, Loop, Recurrence};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{BlockArg, InstBuilder};
 
 pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {

@@ -18,6 +18,7 @@ use crate::edit;
 use crate::ir::{self, Base, Linear};
 use crate::loops::{Body, Loop, Recurrence};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::types::{I32, I64};
 use cranelift_codegen::ir::{Inst, InstBuilder, Opcode, Type, Value};
 use smallvec::SmallVec;

@@ -6,12 +6,13 @@
 
 use crate::alias::Location;
 use crate::cfg::{Cycles, Structure};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{Access, Base};
 use crate::memssa::State;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Block;
-use rustc_hash::FxHashMap;
 
 /// Accesses are filed by the lines of this many bytes that they touch.
 const LINE: i64 = 16;

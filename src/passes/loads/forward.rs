@@ -19,13 +19,13 @@ use super::available::{Available, Known};
 use super::registers::{NEAR, Registers};
 use crate::alias::{Alias, Location};
 use crate::cfg::Structure;
+use crate::collections::FxHashSet;
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Access, Base, MemoryCall};
 use crate::memssa::State;
 use crate::remark::{Reason, Transform};
 use cranelift_codegen::ir::{Block, Inst};
-use rustc_hash::FxHashSet;
 
 pub(crate) fn run(cx: &mut Context) {
     let structure = cx.structure();
@@ -53,7 +53,7 @@ pub(crate) fn run(cx: &mut Context) {
 
 /// A poll is replaced only where Cranelift would do the same.
 fn merge_polls(cx: &mut Context, structure: &Structure) {
-    for [poll, earlier] in std::mem::take(&mut cx.repeats) {
+    for [poll, earlier] in core::mem::take(&mut cx.repeats) {
         let homes = [poll, earlier].map(|inst| cx.func().layout.inst_block(inst));
         if let [Some(home), Some(earlier_home)] = homes
             && cx.is_poll(poll)

@@ -18,6 +18,7 @@
 use super::available::{Available, Known};
 use crate::alias::Location;
 use crate::cfg::Edge;
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::cost::Pressure;
 use crate::edit::{self, Variable};
@@ -25,9 +26,9 @@ use crate::ir::{self, Access, Effect, Effects};
 use crate::loops::Nest;
 use crate::memssa::State;
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Value, ValueDef};
-use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// How many blocks and edges one search may pass.

@@ -3,6 +3,7 @@
 use crate::context::Context;
 use crate::ir::{self, Access, Test};
 use crate::loops::{Body, Cell};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst};
 use smallvec::SmallVec;
 
@@ -76,7 +77,7 @@ impl Outline {
                 exposure.exit |= node.exits;
                 exposure.back_edge |= node.succs.contains(&0);
                 let succs = node.succs.iter().copied();
-                work.extend(succs.filter(|&succ| !std::mem::replace(&mut seen[succ], true)));
+                work.extend(succs.filter(|&succ| !core::mem::replace(&mut seen[succ], true)));
             }
         }
         exposure

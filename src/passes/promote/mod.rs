@@ -35,6 +35,7 @@ use crate::context::Context;
 use crate::edit::{self, Variable};
 use crate::ir::{self, Access};
 use crate::loops::{Body, Loop};
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I8;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, Type, Value};

@@ -2,6 +2,7 @@
 
 use super::exposure::{Exposure, Outline};
 use crate::alias::{Alias, Location};
+use crate::collections::FxHashSet;
 use crate::context::Context;
 use crate::cost::{Gain, Pressure};
 use crate::edit;
@@ -9,8 +10,8 @@ use crate::ir::{self, Access, Effects};
 use crate::loops::{Addressable, Body, Cell, Invariance, Loop, LoopMemory, MustExecute, Staleness};
 use crate::memssa::State;
 use crate::remark::{Reason, Refusal, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Inst, MemFlagsData, Type};
-use rustc_hash::FxHashSet;
 
 /// How many cells of one loop are looked at closely. No target has this many registers.
 const MAX_CELLS: usize = 128;

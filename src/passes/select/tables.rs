@@ -6,6 +6,7 @@ use crate::context::Context;
 use crate::edit;
 use crate::ir;
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I32, I64};

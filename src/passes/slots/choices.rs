@@ -11,12 +11,13 @@
 //! use, since the slots can then be promoted.
 
 use crate::alias::{Object, Offset};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit;
 use crate::ir::{self, Access, Effects};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{InstBuilder, Value, ValueDef};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// The most addresses that one choice may have, and the most loads through it.

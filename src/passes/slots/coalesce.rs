@@ -20,6 +20,7 @@ use crate::context::Context;
 use crate::edit;
 use crate::ir::MemoryCall;
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
     GlobalValue, GlobalValueData, Inst, InstBuilder, InstructionData, StackSlot,

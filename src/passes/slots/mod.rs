@@ -47,6 +47,7 @@ use crate::cost::{self, Frequencies};
 use crate::edit;
 use crate::ir;
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Endianness, InstructionData};
 use pieces::Pieces;

@@ -7,6 +7,7 @@
 
 use super::survey::{Kind, Site, Span, Survey};
 use crate::ir;
+use alloc::vec::Vec;
 use core::ops::Range;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::types::I8X16;

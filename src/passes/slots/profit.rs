@@ -7,6 +7,7 @@ use crate::cfg::{Loop, Structure};
 use crate::context::Context;
 use crate::cost::{self, Frequencies, RegisterClass};
 use crate::remark::{Reason, Refusal};
+use alloc::vec::Vec;
 use core::ops::Range;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::StackSlot;

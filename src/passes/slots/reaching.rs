@@ -9,6 +9,7 @@ use super::profit::Profit;
 use super::survey::{Kind, Survey};
 use crate::cfg::{Cycles, Graph, Structure};
 use crate::remark::Reason;
+use alloc::vec::Vec;
 use core::ops::Range;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::Block;

@@ -3,12 +3,13 @@
 use super::pieces::Pieces;
 use super::survey::{Kind, Survey};
 use super::values::{Memory, Node, Point, Source, Values};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit::{self, Slice};
 use crate::ir::{self, Access, Widening};
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Inst, InstBuilder, MemFlagsData, Type, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(super) fn apply(cx: &mut Context, survey: &Survey, pieces: &Pieces, values: &Values) {

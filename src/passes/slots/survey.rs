@@ -9,6 +9,7 @@ use crate::edit;
 use crate::ir::{self, Access, Effect, Effects, MemoryCall};
 use crate::ranges::Ranges;
 use crate::remark::Reason;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{AliasRegion, Block, Inst, InstructionData, Opcode, StackSlot, Value};
 

@@ -9,6 +9,7 @@ use super::survey::{Kind, Site, Span, Survey};
 use crate::cfg::Graph;
 use crate::edit::plain_type;
 use crate::ir::MemoryCall;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::types::I8X16;
 use cranelift_codegen::ir::{Block, Function, StackSlot, Type, Value};
 use smallvec::SmallVec;

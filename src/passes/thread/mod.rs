@@ -19,6 +19,7 @@ use crate::cfg::Edge;
 use crate::context::Context;
 use crate::ir;
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use path::{Path, Planner};
 
 /// Threading one branch can decide the next, but a path already follows most such chains.

@@ -9,6 +9,7 @@ use crate::cost::{self, Gain};
 use crate::ir::{self, Effect};
 use crate::loops::Loop;
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Inst;
 
 const MAX_ITERATIONS: u64 = 32;

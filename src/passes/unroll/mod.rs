@@ -22,6 +22,7 @@ use crate::edit::{self, BlockCopy};
 use crate::lineage::{Requirement, Role};
 use crate::loops::{Body, Guard, Loop};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
 use plan::Plan;

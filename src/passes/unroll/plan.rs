@@ -5,6 +5,7 @@ use crate::cost::{self, Gain, MISPREDICTION};
 use crate::ir::{self, Access, Effect};
 use crate::loops::{Assumptions, CountedExit, Loop, REQUIREMENT_COST};
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Inst;
 
 /// The most slots that a round may take. The test of a longer one is too small a share to matter.

@@ -1,11 +1,12 @@
 //! Vector code that is not yet in the function, so that it can be priced and thrown away.
 
+use crate::collections::FxHashMap;
 use crate::cost::vector::{Fusion, Selection, VECTOR_BYTES, VectorUnit};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntitySet, PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I64};
 use cranelift_codegen::ir::{Inst, Opcode, Type, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// The result of an operation.

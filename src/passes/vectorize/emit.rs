@@ -5,6 +5,7 @@ use crate::context::Context;
 use crate::cost::vector::Fusion;
 use crate::edit;
 use crate::ir::{self, Access};
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;

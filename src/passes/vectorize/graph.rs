@@ -4,11 +4,11 @@
 //! type [`MASK`], and gets a width only when the graph is widened. A graph is built from a bounded
 //! number of instructions, which bounds the depth of every recursion over it.
 
+use crate::collections::FxHashMap;
 use crate::ir;
 use cranelift_codegen::entity::{PrimaryMap, entity_impl};
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
-use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 /// The type of a condition.

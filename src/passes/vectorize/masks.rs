@@ -4,6 +4,7 @@ use super::code::{Reg, Regs, integers, vector_of};
 use super::graph::{Kind, Node};
 use super::widen::{Pack, Widener, locate};
 use crate::cost::vector::VECTOR_BYTES;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::types::{I8, I32};

@@ -6,6 +6,7 @@
 use super::code::{Code, Place, Reg, Regs, integers};
 use super::widen::{Lanes, locate};
 use crate::cost::vector::VECTOR_BYTES;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::types::{F32, F64, I8, I16};
 use cranelift_codegen::ir::{Opcode, Type};
 

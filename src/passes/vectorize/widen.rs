@@ -7,12 +7,13 @@
 
 use super::code::{Code, Reg, Regs, integers, vector_of};
 use super::graph::{Graph, Kind, Node};
+use crate::collections::FxHashMap;
 use crate::cost::vector::{Fusion, VECTOR_BYTES};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::FloatCC;
 use cranelift_codegen::ir::types::{I8, I8X16, I16X8, I32, I32X4};
 use cranelift_codegen::ir::{Function, Type, Value};
-use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 pub(super) type Pack = SmallVec<[Node; 4]>;

@@ -6,14 +6,15 @@
 
 use super::clusters::{Cluster, Site, cluster, conflict, is_same_array};
 use super::counters::Counter;
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::cost::STORE_TO_LOAD;
 use crate::ir::{self, Access, Effect};
 use crate::loops::{Body, CountedExit, Invariance, Loop, LoopMemory, Recurrence, ScalarEvolution};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use std::rc::Rc;
 
 /// How often the search starts again.
 const MAX_ROUNDS: usize = 8;

@@ -4,6 +4,7 @@ use crate::context::Context;
 use crate::ir::{self, Comparison, Linear, Test};
 use crate::loops::{Assumptions, Body, Recurrence, ScalarEvolution};
 use crate::ranges::Claim;
+use alloc::boxed::Box;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Function, Inst, Opcode, Value};
 

@@ -3,6 +3,7 @@
 use crate::alias::{Alias, Location, Object};
 use crate::context::Context;
 use crate::ir::{Access, Linear};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Inst, Value};
 
 /// Accesses off one base that are further apart than this are tested separately, since what lies

@@ -32,6 +32,7 @@ use crate::context::Context;
 use crate::lineage::Role;
 use crate::loops::{Guard, Loop};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 
 pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     // The test does not model addresses that wrap at 32 bits.

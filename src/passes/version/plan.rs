@@ -7,9 +7,10 @@ use crate::cost::{self, Gain, MISPREDICTION};
 use crate::ir::{self, Effect, Test};
 use crate::loops::{Assumptions, CountedExit, Loop, REQUIREMENT_COST, ScalarEvolution, Staleness};
 use crate::remark::{Reason, Refusal};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst};
 use smallvec::SmallVec;
-use std::rc::Rc;
 
 /// The largest loop that is versioned, which bounds the quadratic parts of the search.
 const MAX_SIZE: usize = 600;

@@ -7,6 +7,7 @@ use crate::edit::{self, BlockCopy};
 use crate::ir;
 use crate::lineage::Requirement;
 use crate::loops::{Body, Guard};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Inst, InstBuilder, Value};
 

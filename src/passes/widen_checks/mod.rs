@@ -15,15 +15,16 @@
 mod formula;
 
 use crate::cfg::{Edge, Structure};
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::edit::BlockCopy;
 use crate::ir::{self, Test};
 use crate::lineage::Role;
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Inst, Value};
 use formula::{Form, Offsets};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The fewest slots that a version must save, and how many instructions each saved slot may copy.
 const MIN_SAVING: f32 = 24.0;

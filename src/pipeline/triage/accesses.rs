@@ -5,11 +5,11 @@
 
 use super::names::Name;
 use crate::cfg::Structure;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::Access;
 use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, GlobalValueData};
-use rustc_hash::FxHashMap;
 
 /// Regions share this many classes. One more is for accesses without a region.
 const CLASSES: usize = 7;

@@ -13,6 +13,7 @@ mod signs;
 use crate::context::Context;
 use crate::ir;
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Block, Function, Value};
 
@@ -47,7 +48,7 @@ fn has_long_alias_chain(func: &Function) -> bool {
     let mut values = (0..func.dfg.num_values()).map(Value::new);
     values.len() > FEW_VALUES
         && values.any(|value| {
-            std::iter::successors(Some(value), next)
+            core::iter::successors(Some(value), next)
                 .nth(MAX_ALIAS_CHAIN)
                 .is_some()
         })

@@ -2,6 +2,7 @@
 //! Equal numbers get equal names. So do a few unequal ones, which only costs time.
 
 use crate::ir::Effects;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 

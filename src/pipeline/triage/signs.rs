@@ -3,11 +3,11 @@
 use super::accesses::Accesses;
 use super::names::{Name, Names};
 use crate::cfg::Structure;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Access, Comparison, Effects, MemoryCall};
 use crate::ranges::Ranges;
 use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value, ValueDef};
-use rustc_hash::FxHashMap;
 
 /// In a [tuned](super::is_tuned) function, one sign must go with no more than this many accesses,
 /// tests and calls that show none. With so many signs, the rest of the function need not be seen.

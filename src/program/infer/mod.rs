@@ -17,6 +17,7 @@ use crate::compat::release;
 use crate::ir::{self, Access, Effect, Effects};
 use crate::pipeline::Setup;
 use crate::{ArgumentUses, CallEffects, Callee, Optimizer, Params, Reach};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, Inst, Opcode, Value};
 use cranelift_codegen::isa::TargetIsa;

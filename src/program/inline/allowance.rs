@@ -9,6 +9,7 @@ use super::frame::{self, Demand};
 use crate::context::Context;
 use crate::pipeline::Growth;
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use core::cmp::Reverse;
 use cranelift_codegen::ir::{Function, Inst, MemFlags};
 

@@ -2,6 +2,7 @@
 
 use crate::context::Context;
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{
     ExceptionTableData, FuncRef, Function, Inst, InstructionData, Opcode, ValueList,
 };

@@ -11,8 +11,10 @@
 //! - alias regions, unless their numbers mean the same in every function.
 
 use super::srcloc;
+use crate::collections::FxHashMap;
 use crate::compat::release;
 use crate::ir;
+use alloc::vec::Vec;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::entity::packed_option::PackedOption;
@@ -23,7 +25,6 @@ use cranelift_codegen::ir::{
     Immediate, Inst, InstBuilder, InstructionData, JumpTable, JumpTableData, MemFlags,
     MemFlagsData, Opcode, SigRef, StackSlot, UserStackMapEntry, Value, ValueList,
 };
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub(super) struct Copier<'a> {

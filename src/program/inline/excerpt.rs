@@ -15,11 +15,12 @@
 //! callee uses none of the values that the caller has loaded.
 
 use super::cost::size_of;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Effect, Effects};
+use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode};
-use rustc_hash::FxHashMap;
 
 /// The most that is inlined of the tests that lead to an early return, and of what follows them.
 const MAX_TESTS: i32 = 10;

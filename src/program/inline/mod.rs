@@ -28,11 +28,13 @@ mod splice;
 mod srcloc;
 
 use super::constants::{self, Constants, ReadOnlyData};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Effect};
 use crate::pipeline::{self, InlinedCall, Setup};
 use crate::promises::{CallEffects, Callee, Reach};
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use allowance::{Allowance, Candidate};
 use body::Body;
 use calls::{calls, is_indirect, make_direct, target};
@@ -41,7 +43,6 @@ use cost::{Estimate, Frequency};
 use cranelift_codegen::entity::PrimaryMap;
 use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, Opcode, Type};
 use excerpt::Excerpt;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use splice::Site;
 

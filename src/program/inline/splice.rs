@@ -9,10 +9,13 @@ use super::body::{Body, all_insts};
 use super::copy::Symbol;
 use super::frame::Pool;
 use super::srcloc;
+use crate::collections::FxHashMap;
 use crate::context::{BlockMarks, Context, InstMarks};
 use crate::ir::{self, Access};
 use crate::lineage::Frame;
 use crate::promises::Callee;
+use alloc::borrow::Cow;
+use alloc::vec::Vec;
 use core::mem;
 use core::num::NonZeroU32;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
@@ -23,9 +26,7 @@ use cranelift_codegen::ir::{
     Block, FuncRef, Function, GlobalValue, Inst, InstBuilder, InstructionData, Opcode, SourceLoc,
     StackSlot, Value,
 };
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::borrow::Cow;
 
 /// A call to inline.
 #[derive(Clone, Copy)]

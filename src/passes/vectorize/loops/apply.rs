@@ -18,10 +18,11 @@ use crate::ir;
 use crate::lineage::{Requirement, Role};
 use crate::loops::{Body, Guard, ScalarEvolution};
 use crate::passes::vectorize::emit;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value};
-use std::rc::Rc;
 
 /// After vectors have given up, this many scalar iterations run before they try again.
 const PAUSE: i64 = 64;

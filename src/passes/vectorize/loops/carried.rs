@@ -15,6 +15,7 @@ use crate::cost::vector::{Fusion, VECTOR_BYTES};
 use crate::passes::vectorize::code::{Code, Reg, Regs, integers, vector_of};
 use crate::passes::vectorize::graph::{Graph, Kind, Node, lies_in, limits};
 use crate::passes::vectorize::widen::{Widener, locate};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::Type;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};

@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::ir::{Base, Linear};
 use crate::loops::{Guard, Recurrence};
 use crate::remark::{Reason, Refusal};
+use alloc::vec::Vec;
 use core::ops::Range;
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;

@@ -13,6 +13,7 @@ use crate::context::Context;
 use crate::ir::Linear;
 use crate::passes::vectorize::{flags_agree, graph::Node, may_fault};
 use crate::remark::{Reason, Refusal};
+use alloc::vec::Vec;
 use smallvec::{SmallVec, smallvec};
 
 /// How far apart the streams of a window may be, unless they move further than that.

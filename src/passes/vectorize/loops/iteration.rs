@@ -6,15 +6,16 @@
 
 use super::carried::{Carried, Update};
 use crate::alias::Location;
+use crate::collections::{FxHashMap, FxHashSet};
 use crate::context::Context;
 use crate::cost;
 use crate::ir::{self, Access, Atom, Effect, Linear, Test, Widening};
 use crate::loops::{Assumptions, Body, CountedExit, Invariance, ScalarEvolution};
 use crate::passes::vectorize::graph::{Graph, Kind, Node, is_lane};
 use crate::remark::{Reason, Refusal};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{BlockArg, Function, Inst, Opcode, Value};
-use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 /// The most blocks, parameters of the header, instructions and accesses of a loop.

@@ -16,6 +16,7 @@ use super::iteration::Iteration;
 use crate::context::Context;
 use crate::passes::vectorize::{fault_alike, may_fault};
 use crate::remark::{Reason, Refusal};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Function;
 use smallvec::SmallVec;
 

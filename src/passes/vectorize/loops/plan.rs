@@ -11,6 +11,7 @@ use crate::cost::vector::{VECTOR_BYTES, VectorUnit};
 use crate::cost::{self, Gain, RegisterClass};
 use crate::loops::{Body, CountedExit, Loop, REQUIREMENT_COST};
 use crate::remark::{Reason, Refusal};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::types::I64;
 

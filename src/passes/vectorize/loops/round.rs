@@ -7,6 +7,7 @@ use crate::cost::vector::VectorUnit;
 use crate::passes::vectorize::code::{Code, Place, Price, Reg, Regs, Step};
 use crate::passes::vectorize::graph::Node;
 use crate::passes::vectorize::widen::{Pack, Widener, locate};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Function, Opcode};
 use smallvec::smallvec;

@@ -2,16 +2,17 @@
 
 use super::iteration::Iteration;
 use super::round::Round;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::edit;
 use crate::ir;
 use crate::lineage::Role;
 use crate::passes::vectorize::code::Step;
 use crate::passes::vectorize::emit::{self, Emitter};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, BlockArg, Inst, InstBuilder, Value, ValueDef};
-use rustc_hash::FxHashMap;
 
 /// A place between two iterations.
 #[derive(Clone)]

@@ -18,13 +18,14 @@ mod motion;
 mod tree;
 
 use super::{flags_agree, graph::is_lane};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::cost::vector::{VECTOR_BYTES, VectorUnit};
 use crate::ir::{self, Access, Base, Linear};
 use crate::remark::Transform;
+use alloc::vec::Vec;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Inst, Value};
-use rustc_hash::FxHashMap;
 use tree::Tree;
 
 /// The most bytes and stores that are tried together.

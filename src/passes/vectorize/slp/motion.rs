@@ -8,6 +8,7 @@ use crate::alias::Location;
 use crate::context::Context;
 use crate::ir::{Access, Effect};
 use crate::passes::vectorize::{fault_alike, may_fault};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Function, Inst};
 
 /// The most instructions that an access is moved past.

@@ -1,6 +1,7 @@
 //! The computation under some adjacent stores, as vector code.
 
 use super::{MAX_BYTES, Survey, motion};
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::cost;
 use crate::cost::vector::VECTOR_BYTES;
@@ -11,8 +12,8 @@ use crate::passes::vectorize::emit::Emitter;
 use crate::passes::vectorize::flags_agree;
 use crate::passes::vectorize::graph::{Graph, Kind, Node, is_lane};
 use crate::passes::vectorize::widen::{Pack, Widener, locate};
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Block, Inst, Value};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 /// How deep, and over how many instructions, the operands of the stores are followed.

@@ -12,10 +12,11 @@ use crate::passes::vectorize::emit::Emitter;
 use crate::passes::vectorize::loops::pages::PAGE;
 use crate::passes::vectorize::loops::room::{Position, Room};
 use crate::passes::vectorize::loops::stage::Point;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, Value};
-use std::rc::Rc;
 
 /// Fewer rows than this do not pay for the tests.
 const MIN_ROWS: u32 = 2;

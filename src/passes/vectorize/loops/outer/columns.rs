@@ -5,9 +5,10 @@ use crate::context::Context;
 use crate::ir::{self, Access, Effect, Linear};
 use crate::loops::{Assumptions, Body, CountedExit, Invariance, Loop, Recurrence, ScalarEvolution};
 use crate::passes::vectorize::may_fault;
+use alloc::rc::Rc;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Type, Value};
-use std::rc::Rc;
 
 /// The bytes of one row that a vector nest takes at a time.
 pub(super) const MAX_WIDTH: i64 = 64;

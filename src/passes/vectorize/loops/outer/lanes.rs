@@ -2,6 +2,7 @@
 
 use super::columns::{Columns, MAX_WIDTH};
 use crate::cfg::Edge;
+use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::cost;
 use crate::cost::vector::{VECTOR_BYTES, VectorUnit};
@@ -10,8 +11,8 @@ use crate::loops::Body;
 use crate::passes::vectorize::code::{Code, Place, Regs, Step, vector_of};
 use crate::passes::vectorize::graph::{Graph, Kind, Node, is_lane};
 use crate::passes::vectorize::widen::Widener;
+use alloc::vec::Vec;
 use cranelift_codegen::ir::{Inst, Value};
-use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 /// The most that vectors may cost, as a share of the scalar nest.

@@ -24,6 +24,7 @@ use crate::context::Context;
 use crate::cost::vector::VectorUnit;
 use crate::loops::{Body, Loop};
 use crate::remark::{Reason, Transform};
+use alloc::vec::Vec;
 use columns::Columns;
 use lanes::Lanes;
 
