@@ -31,6 +31,8 @@ pub(crate) struct InstMarks {
     pub poll: bool,
     /// For a branch that ends the strips of a loop, how many iterations they have.
     pub strip_length: u32,
+    /// Whether that branch is the loop's own test as well.
+    pub is_fused: bool,
     /// For a load that Cranelift could fold into its user in the input, that user.
     pub folds_into: PackedOption<Inst>,
 }
@@ -134,6 +136,8 @@ pub struct Context<'a> {
     pub(crate) placeholders: Vec<(Type, Value)>,
     /// See [`Options::staleness_limit`](crate::Options::staleness_limit).
     pub(crate) staleness_limit: u32,
+    /// Whether straight-line code may stand for several iterations, which count towards that limit.
+    pub(crate) has_unrolled_fully: bool,
     /// The Spectre guards of the input.
     pub(crate) guards: Vec<Inst>,
     /// Loads of the input that Cranelift would merge with an earlier one, each with that one.
@@ -162,6 +166,7 @@ impl<'a> Context<'a> {
             budget: Budget::default(),
             placeholders: Vec::new(),
             staleness_limit: 0,
+            has_unrolled_fully: false,
             guards: Vec::new(),
             repeats: Vec::new(),
         }

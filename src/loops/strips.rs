@@ -93,7 +93,12 @@ impl Loop<'_> {
     pub(crate) fn staleness(&self, cx: &mut Context) -> Result<Staleness, Reason> {
         let limit = cx.max_strip_length();
         let weight = self.iteration_weight(cx).ok_or(Reason::Stale)?;
-        let length = limit / weight;
+        // Each effect may be what is left of one iteration of an inner loop.
+        let unrolled = match cx.has_unrolled_fully {
+            true => self.effects(cx).len().max(1) as u64,
+            false => 1,
+        };
+        let length = limit / weight / unrolled;
         if self.max_iterations(cx).is_some_and(|own| own <= length) {
             Ok(Staleness::Bounded)
         } else if length < MIN_LENGTH.min(limit).max(1) {
@@ -181,15 +186,16 @@ impl Loop<'_> {
         }
         let ((again, _), length) = (body.exit_of(cx, strip)?, cx.strip_length(strip));
         let exit = *(self.counted_exits(cx).iter()).find(|exit| exit.block() == own)?;
-        // A test that has been fused already leads on to both ways out.
-        let is_counter = cx.is_cold(again.target(cx.func()));
-        if is_counter
+        if !cx.tables.inst_marks[ir::terminator(cx.func, strip)].is_fused
             && can_fuse(cx, &exit, length)
             && cx.attempt(Transform::FuseStrips, Some(body.header), None)
         {
+            // The bound may be computed in the loop.
+            cx.hoist_pure(&body, &body.blocks);
             let end = self.end_of_strip(cx, &exit, length);
             fuse(cx, &body, first, &exit, again, end);
-            cx.tables.inst_marks[ir::terminator(cx.func, first)].strip_length = length;
+            let marks = &mut cx.tables.inst_marks[ir::terminator(cx.func, first)];
+            (marks.strip_length, marks.is_fused) = (length, true);
         }
         Some(())
     }

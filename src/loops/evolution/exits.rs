@@ -92,8 +92,15 @@ impl ScalarEvolution {
             IntCC::NotEqual => gain.as_constant().is_none_or(|gain| gain > 0),
             _ => return None,
         };
+        // Sides that move apart fast enough would seem to approach, modulo their type.
+        if bound.moves() {
+            let exact = (counter.step.as_constant()?).checked_sub(bound.step.as_constant()?)?;
+            if gain.as_constant() != Some(exact) {
+                return None;
+            }
+        }
         let speed = match gain.as_constant() {
-            Some(gain) if (gain > 0) == ascends => Linear::constant(gain.abs()),
+            Some(gain) if (gain > 0) == ascends => Linear::constant(gain.checked_abs()?),
             // A guard requires a step that is known only at run time to be positive.
             None if ascends && !bound.moves() => gain,
             _ => return None,

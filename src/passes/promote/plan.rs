@@ -79,6 +79,7 @@ pub(super) fn choose(cx: &mut Context, lp: &Loop) -> (Vec<Promotion>, Staleness)
         must_execute: MustExecute::default(),
         implicit_trap: None,
         staleness: None,
+        has_shared_cell: false,
         strips_pay: false,
         examined: 0,
     };
@@ -116,6 +117,7 @@ struct Planner<'a, 'n> {
     must_execute: MustExecute,
     implicit_trap: Option<Option<Inst>>,
     staleness: Option<Result<Staleness, Reason>>,
+    has_shared_cell: bool,
     /// Whether some cell has paid for the strips, which the rest then get for nothing.
     strips_pay: bool,
     examined: usize,
@@ -125,11 +127,9 @@ impl Planner<'_, '_> {
     /// Sweeps the body, deciding each cell at its first access. Loads that will be gone by then do
     /// not stand in its way.
     fn plan_loads(&mut self, cx: &mut Context) -> Vec<Promotion> {
-        let mut cells = self
-            .memory
-            .stored_cells(cx, self.invariance)
-            .into_iter()
-            .peekable();
+        let cells = self.memory.stored_cells(cx, self.invariance);
+        self.has_shared_cell = cells.iter().any(|cell| cx.may_go_stale(&cell.location));
+        let mut cells = cells.into_iter().peekable();
         let mut promotions = Vec::new();
         let mut gone = FxHashSet::default();
         for &block in &self.body.blocks {
@@ -213,7 +213,11 @@ impl Planner<'_, '_> {
         if !gain.pays(None) {
             return Err(Reason::Unprofitable.into());
         }
-        let has_strips = cx.may_go_stale(&cell.location) && self.needs_strips(cx, gain)?;
+        // Strips cut the whole loop, and so the cells that do not need them too.
+        let has_strips = match cx.may_go_stale(&cell.location) {
+            true => self.needs_strips(cx, gain)?,
+            false => self.has_shared_cell && matches!(self.staleness(cx), Ok(Staleness::Strips(_))),
+        };
         // Each strip starts from what memory holds by then.
         let stored = (!has_strips).then(|| self.earlier_store(cx, &cell.location, ty));
         exposure.exit |= has_strips && exposure.back_edge;
@@ -247,10 +251,13 @@ impl Planner<'_, '_> {
         }
     }
 
+    fn staleness(&mut self, cx: &mut Context) -> Result<Staleness, Reason> {
+        *self.staleness.get_or_insert_with(|| self.lp.staleness(cx))
+    }
+
     /// Whether a shared cell with this gain can stay in a register only if the loop runs in strips.
     fn needs_strips(&mut self, cx: &mut Context, gain: Gain) -> Result<bool, Refusal> {
-        let lp = self.lp;
-        let staleness = (*self.staleness.get_or_insert_with(|| lp.staleness(cx)))?;
+        let (lp, staleness) = (self.lp, self.staleness(cx)?);
         if staleness != Staleness::Bounded && !self.strips_pay {
             self.strips_pay = lp
                 .net_of_strips(cx, &mut { staleness }, lp.invariance(cx), gain)

@@ -23,6 +23,7 @@ pub(crate) fn run(cx: &mut Context, lp: &mut Loop) {
     let Some(mut body) = lp.begin_copy(cx, Transform::UnrollFully, None, &gain) else {
         return;
     };
+    cx.has_unrolled_fully |= iterations > 1;
     let onward = Edge::new(exit.from, (exit.index == 0).into());
     for _ in 1..iterations {
         let copy = cx.peel(&mut body);
