@@ -33,7 +33,6 @@ mod clock;
 mod collections;
 mod compat;
 mod context;
-#[allow(dead_code, unused_imports)]
 mod cost;
 pub mod edit;
 pub mod ir;

@@ -21,7 +21,7 @@ pub(crate) use gain::Gain;
 pub(crate) use latency::carried_latency;
 pub(crate) use pressure::Pressure;
 pub(crate) use target::{
-    CALL, MISPREDICTION, RegisterClass, SLOTS_PER_CYCLE, STORE_TO_LOAD, has_vector_moves, latency,
+    MISPREDICTION, RegisterClass, SLOTS_PER_CYCLE, STORE_TO_LOAD, has_vector_moves, latency,
     registers, reload, slots,
 };
 

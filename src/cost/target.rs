@@ -9,7 +9,7 @@ pub(crate) const SLOTS_PER_CYCLE: f32 = 4.0;
 /// The slots that one mispredicted branch wastes.
 pub(crate) const MISPREDICTION: f32 = 15.0 * SLOTS_PER_CYCLE;
 /// The slots that a call takes besides its callee's work: moves, the frame and the return.
-pub(crate) const CALL: f32 = 12.0;
+const CALL: f32 = 12.0;
 /// The slots saved by passing a value to the next iteration in a register instead of in memory.
 pub(crate) const STORE_TO_LOAD: f32 = 4.0;
 

@@ -11,6 +11,7 @@ mod builder;
 mod calls;
 mod conditions;
 mod control;
+mod counting;
 mod crowd;
 mod exposures;
 mod indices;

@@ -42,6 +42,8 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (3, 8, |builder| builder.selected_movable_load()),
     (2, 6, |builder| builder.two_symbols()),
     (7, 8, |builder| builder.wait()),
+    (4, 3, |builder| builder.tallies()),
+    (3, 3, |builder| builder.narrow_counters()),
     (12, 6, |builder| builder.use_a_later_release()),
 ];
 
