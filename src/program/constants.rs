@@ -35,8 +35,11 @@ pub(crate) struct Contents {
     /// The first bytes. Any others are zero.
     pub bytes: Box<[u8]>,
     /// By offset, each with its function if it is the address of one.
-    pub addresses: Vec<(u64, Option<(UserExternalName, Signature, bool)>)>,
+    pub addresses: Vec<(u64, Option<Target>)>,
 }
+
+/// A function whose address is in data: its name, its signature, and whether it is colocated.
+pub(crate) type Target = (UserExternalName, Signature, bool);
 
 pub(crate) type ReadOnlyData = FxHashMap<Symbol, Contents>;
 

@@ -234,8 +234,8 @@ impl<'a, 'b> Writer<'a, 'b> {
         let acts = i64::from(!self.only_reads);
         let calls = acts * i64::from(self.index + 1 < self.style.count);
         let nests = i64::from(self.nesting < 3);
-        let kinds: [(i64, fn(&mut Self)); 11] = [
-            (4, Self::load),
+        let kinds = [
+            (4, Self::load as fn(&mut Self)),
             (4 * acts, Self::store),
             (1, Self::check),
             (2 * acts, Self::observe),
