@@ -13,11 +13,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::Duration;
 
-/// More trips than peeling or unrolling accounts for, so that the steady loop is running.
+/// More iterations than peeling or unrolling accounts for, so that the steady loop is running.
 const WARM: u64 = 10_000;
 
 /// Runs the first function of `text` on a pointer and a trip count too large to reach. The function
-/// counts its trips in the second word, and once they are [`WARM`] the first word becomes 1.
+/// counts its iterations in the second word, and once they are [`WARM`] the first word becomes 1.
 fn interrupt(text: &str, timeout: Duration) -> Outcome {
     let mut file = SourceFile::parse("poll.clif", text).unwrap();
     let target = TargetChoice::default().for_timing(&file.header);

@@ -193,7 +193,7 @@ impl<'a, M: Module> Body<'a, '_, M> {
         Ok(())
     }
 
-    /// `for i = start until end [by step] { ... }`. As in C, `end` is evaluated on every trip.
+    /// `for i = start until end [by step] { ... }`. As in C, `end` is evaluated on every iteration.
     fn for_loop(&mut self) -> Result<()> {
         let name = self.program.lexer.take();
         self.program.lexer.expect("=")?;

@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{Block, Inst};
 /// No page is smaller, so bytes between two mapped ones that are closer than this are mapped.
 const PAGE_SIZE: i128 = 4096;
 
-/// How far to look ahead of the loop, besides twice its size, which covers a peeled trip.
+/// How far to look ahead of the loop, besides twice its size, which covers a peeled iteration.
 const LOOKBEHIND: usize = 256;
 
 /// How many accesses off one base are remembered.

@@ -36,9 +36,9 @@ pub struct LoopEntry {
 pub struct Body {
     /// The block that ends by entering the loop.
     pub preheader: Block,
-    /// The block at which each trip starts.
+    /// The block at which each iteration starts.
     pub header: Block,
-    /// The edge that starts the next trip.
+    /// The edge that starts the next iteration.
     pub back_edge: Edge,
     /// The blocks in reverse postorder, with those of inner loops.
     pub blocks: Vec<Block>,
@@ -49,7 +49,7 @@ pub struct Body {
 }
 
 impl Body {
-    /// The block that ends each trip.
+    /// The block that ends each iteration.
     pub fn latch(&self) -> Block {
         self.back_edge.from
     }
@@ -77,13 +77,13 @@ impl Body {
         ir::defining_block(func, value).is_some_and(|block| self.contains(block))
     }
 
-    /// Whether every complete trip runs `block`. Such blocks form the *spine*.
+    /// Whether every complete iteration runs `block`. Such blocks form the *spine*.
     pub fn is_on_spine(&self, block: Block) -> bool {
         self.position(block)
             .is_some_and(|position| self.spine[position])
     }
 
-    /// Whether every complete trip runs `inst`.
+    /// Whether every complete iteration runs `inst`.
     pub fn always_runs(&self, func: &Function, inst: Inst) -> bool {
         self.is_on_spine(ir::block_of(func, inst))
     }
@@ -132,13 +132,13 @@ impl Body {
         shares
     }
 
-    /// Whether `block` is entered by an edge that closes a cycle inside one trip.
+    /// Whether `block` is entered by an edge that closes a cycle inside one iteration.
     pub fn starts_inner_cycle(&self, cx: &Context, block: Block) -> bool {
         let mut preds = cx.graph().preds(block);
         block != self.header && preds.any(|edge| self.position(edge.from) >= self.position(block))
     }
 
-    /// Whether a trip runs each block at most once.
+    /// Whether an iteration runs each block at most once.
     pub fn is_acyclic(&self, cx: &Context) -> bool {
         !self
             .blocks
@@ -159,7 +159,7 @@ impl Body {
         }
     }
 
-    /// The blocks that the rest of a trip may run once it has reached one of `starts`.
+    /// The blocks that the rest of an iteration may run once it has reached one of `starts`.
     pub fn tail_from(&self, cx: &Context, starts: &[Block]) -> Vec<Block> {
         let mut reached = vec![false; self.blocks.len()];
         let mut work = starts.to_vec();
@@ -181,7 +181,7 @@ impl Body {
             .collect()
     }
 
-    /// The blocks that every complete trip through `via` runs. The body must be acyclic.
+    /// The blocks that every complete iteration through `via` runs. The body must be acyclic.
     pub fn spine_through(&self, cx: &Context, via: Block) -> FxHashSet<Block> {
         let tail = self.tail_from(cx, &[via]);
         let before = self.bottlenecks(cx, via, |_| true);

@@ -175,7 +175,7 @@ impl LoopMemory {
         })
     }
 
-    /// Whether stores to shared memory must keep reaching it on every trip: another thread may be
+    /// Whether stores to shared memory must keep reaching it on every iteration: another thread may be
     /// waiting for them before it stops the loop.
     pub fn must_keep_stores(&self, cx: &Context, body: &Body) -> bool {
         let mut targets = body.exits.iter().map(|exit| exit.target(cx.func()));

@@ -1,4 +1,4 @@
-//! What can run ahead of a loop because nothing observable precedes it on the first trip.
+//! What can run ahead of a loop because nothing observable precedes it on the first iteration.
 //!
 //! "Runs whenever the loop is entered" is not enough: a trap that overtook a store would leave
 //! other bytes in memory, and one that overtook another trap would report the wrong one.
@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{Block, Inst};
 /// Follows a sweep over the body in reverse postorder, remembering what has stayed behind.
 #[derive(Default)]
 pub(crate) struct MustExecute {
-    /// The first thing that may stop the trip: a trap, a call, an exit or an inner cycle.
+    /// The first thing that may stop the iteration: a trap, a call, an exit or an inner cycle.
     stop: Option<Inst>,
     /// The first change that a trap would show.
     change: Option<Inst>,
@@ -52,7 +52,7 @@ impl MustExecute {
         self.change = self.change.or(changes.then_some(inst));
     }
 
-    /// Whether the first trip is certain to get to `inst`, the next instruction.
+    /// Whether the first iteration is certain to get to `inst`, the next instruction.
     pub fn reaches(&self, cx: &Context, body: &Body, inst: Inst) -> Result<(), Refusal> {
         match self.stop {
             Some(stop) => Err(Reason::Unsafe.because_of(stop)),

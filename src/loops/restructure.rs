@@ -94,16 +94,16 @@ impl Context<'_> {
         });
     }
 
-    /// Runs the first trip of the closed loop `body` in a copy, and gives the loop a new preheader.
+    /// Runs the first iteration of the closed loop `body` in a copy, and gives the loop a new preheader.
     pub fn peel(&mut self, body: &mut Body) -> BlockCopy {
-        let trip = self.copy_blocks(&body.blocks);
-        self.redirect(trip.edge(body.back_edge), body.header);
-        self.redirect(body.entry_edge(), trip.block(body.header));
-        body.preheader = self.split_edge(trip.edge(body.back_edge));
+        let first = self.copy_blocks(&body.blocks);
+        self.redirect(first.edge(body.back_edge), body.header);
+        self.redirect(body.entry_edge(), first.block(body.header));
+        body.preheader = self.split_edge(first.edge(body.back_edge));
         let marks = &mut self.tables.block_marks[body.header];
         marks.peels = marks.peels.saturating_add(1);
-        self.set_role(trip.blocks(), Role::Peeled);
-        trip
+        self.set_role(first.blocks(), Role::Peeled);
+        first
     }
 
     /// Removes `inst` in favour of `twin`, which did the same in an earlier iteration.
@@ -178,7 +178,7 @@ impl Context<'_> {
         onward
     }
 
-    /// Takes the paths through `starts` out of the closed loop `body`. They finish their trip in a
+    /// Takes the paths through `starts` out of the closed loop `body`. They finish their iteration in a
     /// copy, and then go to `resume`, which takes the header's parameters.
     pub(crate) fn divert(&mut self, body: &Body, starts: &[Block], resume: Block) -> BlockCopy {
         let blocks = body.tail_from(self, starts);

@@ -7,7 +7,7 @@
 //!
 //! Passing a phi means crossing edges backwards, where names change meaning. A parameter of the
 //! phi's block is translated to the argument on each edge. An address that depends on anything
-//! else defined at or below the phi may be another trip's address by then, so it is widened; so is
+//! else defined at or below the phi may be another iteration's address by then, so it is widened; so is
 //! one that reaches a phi under two different translations.
 //!
 //! # The cache

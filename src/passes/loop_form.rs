@@ -8,7 +8,7 @@
 //! body:      ...; jump header(i + 1)    =>    body(i):    ...; brif i + 1 < n, body(i + 1), exit
 //! ```
 //!
-//! A trip then takes one branch instead of two, and the body is certain to run once the loop is
+//! An iteration then takes one branch instead of two, and the body is certain to run once the loop is
 //! entered, which is what hoisting needs. Every instruction runs as often as before, in the same order.
 
 use crate::cfg::Edge;
@@ -120,7 +120,7 @@ fn recompute_counters(cx: &mut Context, body: &Rc<Body>) {
     cx.rewrite_uses(&uses, |_, value, _| copies[&value]);
 }
 
-/// Whether every trip makes a call that leaves nothing to hoist, and there is no check to remove.
+/// Whether every iteration makes a call that leaves nothing to hoist, and there is no check to remove.
 /// Rotation then saves nothing: moves around the call land on the back edge, and need a jump again.
 fn is_ruled_by_call(cx: &mut Context, body: &Body) -> bool {
     let writes = |&inst: &Inst| matches!(cx.effect(inst), call @ Effect::Call(_) if call.writes());

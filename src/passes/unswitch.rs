@@ -11,7 +11,7 @@
 //! `select`, or the invariant operand of a `band` or `bor` that one of them tests.
 //!
 //! The condition is pure, so evaluating it early is harmless, and each copy runs exactly what the
-//! original would have. Conditions are chosen by what they save per trip, against the size of the
+//! original would have. Conditions are chosen by what they save per iteration, against the size of the
 //! loop and the function's budget. Cold code saves nothing. Where only selections are decided, the
 //! new branch may be mispredicted, so a short run of the loop keeps them.
 

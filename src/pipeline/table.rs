@@ -107,7 +107,7 @@ pass_table! {
     VERSION: "version", InnerLoop, Splits, version::run, "Add faster copies of loops behind tests of overlap and range";
     PEEL: "peel", InnerLoop, Splits, peel::run, "Run first iterations ahead of their loops";
     UNSWITCH: "unswitch", InnerLoop, Splits, unswitch::run, "Decide invariant tests ahead of loops";
-    MERGE_LOADS: "merge-loads", Function, Keeps, loads::merge::run, "Replace loads with values from each path, or from the previous trip";
+    MERGE_LOADS: "merge-loads", Function, Keeps, loads::merge::run, "Replace loads with values from each path, or from the previous iteration";
     DEAD_STORES: "dead-stores", Function, Keeps, dead_stores::run, "Remove stores that nothing observes";
     VECTORIZE_OUTER: "vectorize-outer", EachLoop, Splits, vectorize::loops::outer::run, "Run the columns of a loop nest in the lanes of vectors";
     VECTORIZE: "vectorize", InnerLoop, Splits, vectorize::loops::run, "Run the iterations of inner loops in the lanes of vectors";

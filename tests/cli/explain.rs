@@ -382,7 +382,7 @@ fn the_optimiser_can_be_watched_and_stopped() {
 
 #[test]
 fn a_version_that_can_never_run_is_not_reported_as_done() {
-    // The length is known to be too short for the last trip.
+    // The length is known to be too short for the last iteration.
     let findings = findings(
         "function %f(i64) {
          block0(v0: i64):

@@ -238,7 +238,7 @@ impl<'a> Cycle<'a> {
         deciders
     }
 
-    /// The predecessors of `block`, unless every trip runs it whatever they decide.
+    /// The predecessors of `block`, unless every iteration runs it whatever they decide.
     fn above(&self, block: Block) -> impl Iterator<Item = Block> {
         let preds = (!self.always_runs(block)).then(|| self.cx.graph().preds(block));
         preds.into_iter().flatten().map(|edge| edge.from)

@@ -14,7 +14,7 @@
 //!   if no exit compares a counter with a bound or the call can only be a test; or
 //! - may trap, and is unused.
 //!
-//! A load of bytes that the same trip has always stored first is a local variable, and no poll.
+//! A load of bytes that the same iteration has always stored first is a local variable, and no poll.
 //!
 //! Every doubt is settled in favour of a poll. In a cycle that is irreducible or nested too deep,
 //! every condition counts as steady.

@@ -17,7 +17,7 @@ const MAX_AVAILABLE: usize = 8;
 
 type Available = SmallVec<[Inst; 4]>;
 
-/// Each load off a parameter of the function that repeats an earlier one of its trip, with that one.
+/// Each load off a parameter of the function that repeats an earlier one of its iteration, with that one.
 pub(crate) fn find(cx: &Context) -> Vec<[Inst; 2]> {
     let mut repeats = Vec::new();
     if cx.isa().flags().opt_level() == OptLevel::None {

@@ -169,7 +169,7 @@ impl Cycle<'_> {
         })
     }
 
-    /// Whether `value` follows a parameter or a cell to which each trip adds a steady amount.
+    /// Whether `value` follows a parameter or a cell to which each iteration adds a steady amount.
     pub(super) fn is_counter(&mut self, value: Value) -> bool {
         let variable = self.strip_offsets(value);
         let inputs = self.inputs(variable);

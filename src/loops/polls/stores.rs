@@ -76,7 +76,7 @@ impl Cycle<'_> {
         false
     }
 
-    /// Whether every trip that runs the load `inst` has first stored its bytes, as it does to a
+    /// Whether every iteration that runs the load `inst` has first stored its bytes, as it does to a
     /// local variable in memory. Such a load only passes on what a poll has read.
     pub(super) fn reads_own_store(&mut self, inst: Inst) -> bool {
         let (Some(load), Scope::Loop(_)) = (self.cx.access(inst), self.scope) else {

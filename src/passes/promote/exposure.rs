@@ -1,4 +1,4 @@
-//! What the first trip of a loop can reach before it has stored to a cell.
+//! What the first iteration of a loop can reach before it has stored to a cell.
 
 use crate::context::Context;
 use crate::ir::{self, Access, Test};

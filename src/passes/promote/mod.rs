@@ -10,7 +10,7 @@
 //! ```
 //!
 //! A *cell* is the set of accesses to the same bytes at an invariant address. Nothing else in the
-//! loop may write it, and it must be safe to load in the preheader if a trip can read it first.
+//! loop may write it, and it must be safe to load in the preheader if an iteration can read it first.
 //! What happens to its stores depends on who can see them:
 //!
 //! - **Write-through.** They stay. Anything may read the cell or trap, and the chain from store to

@@ -340,7 +340,7 @@ impl Planner<'_, '_> {
 
         let starts_written = matches!(promotion.initial, Initial::Stored(_));
         let needs_flag = !starts_written && (exposure.exit || exposure.trap && *seen_by_traps);
-        // Setting a flag costs as much as a store, so it must be off the paths that every trip takes.
+        // Setting a flag costs as much as a store, so it must be off the paths that every iteration takes.
         let always_stores = cell
             .stores()
             .any(|store| body.always_runs(cx.func(), store.inst));

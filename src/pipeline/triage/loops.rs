@@ -97,7 +97,7 @@ impl Candidate {
             || is_kernel && (tests_at_top || self.is_straight(cx))
     }
 
-    /// Whether it has the shape that is unrolled: one branch, which ends the trip.
+    /// Whether it has the shape that is unrolled: one branch, which ends the iteration.
     fn is_straight(&self, cx: &Context) -> bool {
         let branches = self
             .blocks

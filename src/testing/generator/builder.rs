@@ -46,7 +46,7 @@ pub struct Builder<'a, 'bytes> {
     pub conditions: Vec<Condition>,
     /// The enclosing loops, outermost first.
     pub loops: Vec<Loop>,
-    /// Whether one of them may have more than a few trips.
+    /// Whether one of them may have more than a few iterations.
     pub in_long_loop: bool,
     params: Vec<Value>,
 }
@@ -242,7 +242,7 @@ impl Builder<'_, '_> {
         }
     }
 
-    /// Makes `value` matter to the result, on every trip or only on the last.
+    /// Makes `value` matter to the result, on every iteration or only on the last.
     pub fn absorb(&mut self, value: Value) {
         let (variable, ty) = self.dice.pick(&self.variables);
         let mut value = self.convert(value, ty);

@@ -128,7 +128,7 @@ impl Builder<'_, '_> {
         self.enter(stay);
     }
 
-    /// Seldom goes to `exit`, for a reason that no trip changes.
+    /// Seldom goes to `exit`, for a reason that no iteration changes.
     pub fn leave_if_invariant(&mut self, exit: Block) {
         let (stay, limit) = (self.b.create_block(), self.constant(I32, 2, 4));
         self.branch(

@@ -81,7 +81,7 @@ fn trip_count(dice: &mut Dice) -> i64 {
     dice.range(low, high)
 }
 
-/// Ample, or such that a range check fails on some trip, or nearly does.
+/// Ample, or such that a range check fails on some iteration, or nearly does.
 fn length(count: i64, dice: &mut Dice) -> i64 {
     let (close, short) = ((count + dice.range(-1, 2)).max(0), dice.range(0, count));
     dice.weighted(&[(6, MAX_LENGTH), (3, close), (1, short)])

@@ -1,4 +1,4 @@
-//! Loops, and the values that change from trip to trip.
+//! Loops, and the values that change from iteration to iteration.
 
 use super::builder::Builder;
 use super::layout::{Area, MAX_NEST, Param, header};
@@ -16,7 +16,7 @@ pub struct Loop {
     counter: Counter,
     /// What the counter starts from, if that may be close to wrapping.
     origin: Option<Value>,
-    /// A second induction variable, which starts at 0 and gains up to 2 on each trip.
+    /// A second induction variable, which starts at 0 and gains up to 2 on each iteration.
     follower: Variable,
     walker: Variable,
 }
@@ -57,7 +57,7 @@ impl Builder<'_, '_> {
         self.in_long_loop |= is_long;
 
         let (top, body) = (self.b.create_block(), self.b.create_block());
-        // Each trip loads it, and only the code after the loop uses it.
+        // Each iteration loads it, and only the code after the loop uses it.
         let last_read = self.dice.chance(8).then(|| {
             let (variable, zero) = (self.b.declare_var(I64), self.constant(I64, 0, 0));
             self.b.def_var(variable, zero);
@@ -216,7 +216,7 @@ impl Builder<'_, '_> {
             .map_or(value, |origin| self.b.ins().iadd(origin, value))
     }
 
-    /// Goes to `next` for another trip, or leaves the loop.
+    /// Goes to `next` for another iteration, or leaves the loop.
     fn test(&mut self, this: Loop, header: Header, next: Block) {
         let (position, bound) = match header.end {
             Some(end) => (self.b.use_var(this.walker), end),
@@ -308,7 +308,7 @@ impl Builder<'_, '_> {
             .map_or(counter, |origin| self.b.ins().isub(counter, origin))
     }
 
-    /// A small number that changes with each trip of the innermost loop, if there is one.
+    /// A small number that changes with each iteration of the innermost loop, if there is one.
     pub fn induction_variable(&mut self) -> Value {
         self.trip(self.loops.last().copied())
     }

@@ -23,7 +23,7 @@ pub fn compare(
         Ending::Trap(..) if promises.traps_are_fatal => return Ok(()),
         _ => {}
     }
-    // An invariant trap may overtake the poll of the first trip, which nothing can notice.
+    // An invariant trap may overtake the poll of the first iteration, which nothing can notice.
     let overtaken = u32::from(matches!(expected.ending, Ending::Trap(..)));
     if !(actual.signal_loads..=actual.signal_loads + overtaken).contains(&expected.signal_loads) {
         return Err(Difference::Polls {
