@@ -132,10 +132,13 @@ impl<'a, 'cx> Guard<'a, 'cx> {
         }
         self.required.push((cc, a, b));
         let constants = a.as_constant().zip(b.as_constant());
-        if !constants.is_some_and(|(a, b)| ir::compare(cc, a, b)) {
-            let fails = self.emit(|at| at.ins().icmp(cc.complement(), lhs, rhs));
-            self.require_flag(fails, false);
-        }
+        let fails = match constants.map(|(a, b)| ir::compare(cc, a, b)) {
+            Some(true) => return,
+            // A constant lets the cleanup delete the copy, which can never run.
+            Some(false) => self.constant(1),
+            None => self.emit(|at| at.ins().icmp(cc.complement(), lhs, rhs)),
+        };
+        self.require_flag(fails, false);
     }
 
     /// Like [`Self::require`], for what the code ahead of the tests has probably made sure of.

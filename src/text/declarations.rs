@@ -68,7 +68,8 @@ impl SourceFile {
             let mut promises = shared.clone();
             declarations.linkages.push(Linkage::Export);
             declarations.hints.push(Hint::None);
-            for comment in &function.comments {
+            // An unused function has lost the entities that its comments are about.
+            for comment in function.comments.iter().filter(|_| !function.is_unused) {
                 let read = declarations.read_comment(function, comment, &mut promises);
                 read.map_err(|message| self.error_at(comment.line, message))?;
             }

@@ -3,7 +3,8 @@
 use crate::{Folder, assert_has, finish};
 use serde_json::Value;
 
-/// The first load can leave the loop; the call may change what the second reads.
+/// The first load can leave the loop; the call may change what the second reads. Triage passes
+/// over it, so most tests ask for every pass.
 const LOOP: &str = r#"function %f(i64, i64) {
     region0 = 0 "</div><script>alert(1)</script>"
     fn0 = %g(i64, i64, i64)
@@ -24,7 +25,7 @@ block2:
 "#;
 
 fn report(text: &str) -> Value {
-    let json = Folder::with(text).succeeds("explain --json a.clif");
+    let json = Folder::with(text).succeeds("explain --json a.clif --passes exhaustive");
     json.parse().unwrap()
 }
 
@@ -241,6 +242,9 @@ fn inlined_code_is_answered_where_it_runs_by_its_own_lines() {
                call fn0(v0, v1, v2)
                return
            }";
+    let text = text.replacen("block0", "gv0 = symbol %table ; object: 8\nblock0", 1);
+    Folder::with(&text).succeeds("explain a.clif --html -");
+    let text = text.replace("gv0 = symbol %table ; object: 8\n", "");
     let report = report(&text);
     assert_eq!(report["functions"][0]["inlined_into"][0], "%outer");
     let inlined = &report["functions"][2]["loops"][1];
@@ -260,14 +264,12 @@ fn inlined_code_is_answered_where_it_runs_by_its_own_lines() {
 
 #[test]
 fn a_skipped_function_says_how_to_have_it_tried() {
-    let stores: String = (1..600)
-        .map(|it| format!("store notrap v2, v0+{}\n", 8 * it))
-        .collect();
-    let text = format!(
-        "function %f(i64, i64) {{\nblock0(v0: i64, v1: i64):\njump block1(v1)\nblock1(v2: i64):\n\
-         v3 = load.i64 notrap v1\n{stores}v4 = iadd v2, v3\nbrif v4, block1(v4), block2\nblock2:\nreturn\n}}"
+    let folder = Folder::with(LOOP);
+    assert_has(
+        &folder.succeeds("explain a.clif"),
+        "help: use `--passes exhaustive`",
     );
-    let said = Folder::with(text).succeeds("explain a.clif --trials 0");
+    let said = folder.succeeds("explain a.clif --trials 0");
     assert_has(
         &said,
         "triage saw no sign of work in it; `--passes exhaustive` tries it anyway",
@@ -282,7 +284,7 @@ fn a_large_file_starts_with_what_is_most_worth_fixing() {
     };
     let text =
         (0..500).map(cool).collect::<String>() + LOOP + &(500..1000).map(cool).collect::<String>();
-    let said = Folder::with(text).succeeds("explain a.clif --trials 4");
+    let said = Folder::with(text).succeeds("explain a.clif --trials 4 --passes exhaustive");
     let lines: Vec<_> = said.lines().collect();
     assert_has(lines[0], "Most worth fixing");
     assert_has(lines[2], "a.clif:2510: %f, loop at block1");
@@ -291,7 +293,7 @@ fn a_large_file_starts_with_what_is_most_worth_fixing() {
 
 #[test]
 fn the_text_points_at_the_load_and_its_blocker() {
-    let text = Folder::with(LOOP).succeeds("explain a.clif");
+    let text = Folder::with(LOOP).succeeds("explain a.clif --passes exhaustive");
     for part in [
         "%f, loop at block1",
         "missed[clobbered]: did not hoist a load\n  --> a.clif:10:5",
@@ -316,7 +318,7 @@ fn one_function_can_be_chosen() {
 #[test]
 fn the_page_has_every_stage_and_keeps_text_as_text() {
     let folder = Folder::with(format!("{LOOP}function %empty() {{}}"));
-    folder.succeeds("explain a.clif --html page.html");
+    folder.succeeds("explain a.clif --html page.html --passes exhaustive");
     let page = folder.read("page.html");
     for part in [
         ">licm<",
@@ -361,8 +363,10 @@ fn the_graph_has_loops_and_memory_edges() {
 #[test]
 fn the_optimiser_can_be_watched_and_stopped() {
     let folder = Folder::with(LOOP);
-    let watched =
-        finish(&mut folder.command("opt a.clif --remarks --time-passes --print-after-all"));
+    let watched = finish(
+        &mut folder
+            .command("opt a.clif --remarks --time-passes --print-after-all --passes exhaustive"),
+    );
     assert_has(
         &watched.stdout,
         "\n; licm: applied hoist-load at `v3 = load",
