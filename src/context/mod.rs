@@ -38,6 +38,8 @@ pub(crate) struct InstMarks {
     pub is_fused: bool,
     /// For a load that Cranelift could fold into its user in the input, that user.
     pub folds_into: PackedOption<Inst>,
+    /// Whether it could do so after its e-graph too.
+    pub folds_at_every_level: bool,
 }
 
 /// What passes know about a block, or the loop that it heads. Copies inherit it.

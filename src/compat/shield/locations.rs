@@ -19,33 +19,43 @@ use cranelift_codegen::ir::{Function, Inst, Opcode, Value};
 
 /// Notes which loads of the input Cranelift could fold, and into what.
 pub(crate) fn survey(cx: &mut Context) {
-    for (load, user) in foldable_loads(cx.func()) {
-        cx.tables.inst_marks[load].folds_into = user.into();
+    for fold in possible_folds(cx.func()) {
+        let marks = &mut cx.tables.inst_marks[fold.load];
+        (marks.folds_into, marks.folds_at_every_level) = (fold.user.into(), fold.at_every_level);
     }
 }
 
 /// The instructions that follow a load which has become foldable.
 pub(super) fn find_exposed(cx: &Context) -> Vec<Inst> {
     let marks = &cx.tables.inst_marks;
-    let is_new = |&(load, user): &(Inst, Inst)| {
-        marks[load].folds_into.expand() != marks[user].original.expand().or(Some(user))
+    let is_new = |fold: &Fold| {
+        let (before, user) = (marks[fold.load], marks[fold.user].original.expand());
+        before.folds_into.expand() != user.or(Some(fold.user))
+            || fold.at_every_level && !before.folds_at_every_level
     };
-    let loads = foldable_loads(cx.func()).into_iter().filter(is_new);
-    (loads.filter_map(|(load, _)| cx.func().layout.next_inst(load))).collect()
+    let folds = possible_folds(cx.func()).into_iter().filter(is_new);
+    (folds.filter_map(|fold| cx.func().layout.next_inst(fold.load))).collect()
+}
+
+/// A trapping load whose one user may be emitted with nothing but loads between them.
+struct Fold {
+    load: Inst,
+    user: Inst,
+    /// At `opt_level=none` a pure user stays where it is. Otherwise it is emitted just ahead of the
+    /// first effect that needs it, which may be further on.
+    at_every_level: bool,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Uses {
     count: u8,
     user: PackedOption<Inst>,
-    /// The last stretch of code that was found to need the value.
+    /// The last stretches between effects that were found to use the value, and to need it.
+    used_in: u32,
     needed_in: u32,
 }
 
-/// Each trapping load whose one user is emitted with nothing but loads between them, and that user.
-///
-/// A pure instruction is emitted just ahead of the first effect that needs it.
-fn foldable_loads(func: &Function) -> Vec<(Inst, Inst)> {
+fn possible_folds(func: &Function) -> Vec<Fold> {
     if func.srclocs.values().all(|at| at.is_default()) {
         return Vec::new();
     }
@@ -59,8 +69,8 @@ fn foldable_loads(func: &Function) -> Vec<(Inst, Inst)> {
             let needs_operands = match Access::of(func, inst) {
                 Some(load) if !load.is_store => {
                     let is_plain = ir::opcode(func, inst) == Opcode::Load;
-                    if is_plain && load.may_trap() && is_needed(load.value) {
-                        loads.push(load);
+                    if is_plain && load.may_trap() && uses[load.value].used_in == stretch {
+                        loads.push((load, is_needed(load.value)));
                     }
                     true
                 }
@@ -75,19 +85,22 @@ fn foldable_loads(func: &Function) -> Vec<(Inst, Inst)> {
             ir::for_each_operand(func, inst, |operand| {
                 let uses = &mut uses[operand];
                 (uses.count, uses.user) = (uses.count.saturating_add(1), inst.into());
+                uses.used_in = stretch;
                 if needs_operands {
                     uses.needed_in = stretch;
                 }
             });
         }
     }
-    let with_sole_user = |load: Access| {
+    let with_sole_user = |(load, at_every_level): (Access, bool)| {
         let Uses { count, user, .. } = uses[load.value];
         let user = user.expand().filter(|_| count == 1)?;
         // No back end folds a load into the address or the data of another access.
-        Access::of(func, user)
-            .is_none()
-            .then_some((load.inst, user))
+        Access::of(func, user).is_none().then_some(Fold {
+            load: load.inst,
+            user,
+            at_every_level,
+        })
     };
     loads.into_iter().filter_map(with_sole_user).collect()
 }
