@@ -4,7 +4,8 @@
 
 use alloc::vec::Vec;
 use cranelift_codegen::ir::{
-    ExternalName, FuncRef, Function, SigRef, UserExternalName, UserFuncName,
+    ArgumentPurpose, ExternalName, FuncRef, Function, SigRef, Signature, UserExternalName,
+    UserFuncName,
 };
 
 /// Promises about the functions that an optimiser is given. The default promises nothing.
@@ -85,6 +86,14 @@ impl Params {
         Self(1 << position.min(31))
     }
 
+    /// The parameters of `signature` that are passed as plain integers.
+    pub(crate) fn integers_of(signature: &Signature) -> Self {
+        let params = signature.params.iter().enumerate();
+        params
+            .filter(|(_, it)| it.value_type.is_int() && it.purpose != ArgumentPurpose::StructReturn)
+            .fold(Self::NONE, |set, (position, _)| set | Self::of(position))
+    }
+
     /// Whether the parameter at `position` is in the set.
     pub fn contains(self, position: usize) -> bool {
         self.0 & Self::of(position).0 != 0
@@ -143,6 +152,8 @@ pub struct CallEffects {
     pub inferred: bool,
     /// Whether its body showed nothing but which arguments it uses.
     pub(crate) is_opaque: bool,
+    /// Which parameters of that body are integers.
+    pub(crate) integers: Option<Params>,
 }
 
 impl CallEffects {
@@ -157,6 +168,7 @@ impl CallEffects {
         returns_twice: false,
         inferred: false,
         is_opaque: false,
+        integers: None,
     };
 
     /// A callee like `setjmp`.
@@ -176,6 +188,7 @@ impl CallEffects {
         returns_twice: false,
         inferred: false,
         is_opaque: false,
+        integers: None,
     };
 
     /// Like [`Self::PURE`], but its results may also depend on any memory.
@@ -189,6 +202,7 @@ impl CallEffects {
         returns_twice: false,
         inferred: false,
         is_opaque: false,
+        integers: None,
     };
 
     /// The arguments that it may read through.
@@ -207,6 +221,14 @@ impl CallEffects {
             true => self.arguments.captured,
             false => Params::NONE,
         }
+    }
+
+    /// Whether they describe a call with `signature`. The call itself copies a struct argument, and
+    /// under another signature than the body's, an argument may arrive as another parameter.
+    pub(crate) fn apply_to(&self, signature: &Signature) -> bool {
+        let mut purposes = signature.params.iter().map(|param| param.purpose);
+        !purposes.any(|purpose| matches!(purpose, ArgumentPurpose::StructArgument(_)))
+            && (self.integers).is_none_or(|it| it == Params::integers_of(signature))
     }
 
     /// Whether a call may be a poll. One that may do anything stays where it is in any case.

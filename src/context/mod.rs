@@ -128,6 +128,8 @@ pub struct Context<'a> {
     pub(crate) staleness_limit: u32,
     /// Whether straight-line code may stand for several iterations, which count towards that limit.
     pub(crate) has_unrolled_fully: bool,
+    /// Whether regions mean the same in all functions of the batch, so that inlined code keeps them.
+    pub(crate) keeps_regions: bool,
     /// The Spectre guards of the input.
     pub(crate) guards: Vec<Inst>,
     /// Loads of the input that Cranelift would merge with an earlier one, each with that one.
@@ -157,6 +159,7 @@ impl<'a> Context<'a> {
             placeholders: Vec::new(),
             staleness_limit: 0,
             has_unrolled_fully: false,
+            keeps_regions: false,
             guards: Vec::new(),
             repeats: Vec::new(),
         }

@@ -127,13 +127,17 @@ impl Effects {
                 _ if known.is_empty() => None,
                 _ => Callee::imported_by(func, callee).and_then(|name| known.get(&name).cloned()),
             };
+            let effects = effects.filter(|it| it.apply_to(&func.dfg.signatures[data.signature]));
             self.callees.push(effects.unwrap_or(CallEffects::UNKNOWN));
         }
     }
 
     /// Takes note of what indirect calls were `declared` to do, after [`Self::reset`].
-    pub(crate) fn declare_indirect(&mut self, declared: &[(SigRef, CallEffects)]) {
-        self.signatures.extend(declared.iter().cloned());
+    pub(crate) fn declare_indirect(&mut self, func: &Function, declared: &[(SigRef, CallEffects)]) {
+        let applicable = declared.iter().filter(|(signature, effects)| {
+            (func.dfg.signatures.get(*signature)).is_some_and(|it| effects.apply_to(it))
+        });
+        self.signatures.extend(applicable.cloned());
         self.may_return_twice |= declared.iter().any(|(_, effects)| effects.returns_twice);
     }
 

@@ -52,7 +52,7 @@ impl Setup<'_> {
     /// Has `model` classify the instructions of `func`.
     pub(crate) fn describe(&self, func: &Function, model: &mut Effects) {
         model.reset(func, self.callees, &self.promises.volatile);
-        model.declare_indirect(&self.promises.indirect_calls);
+        model.declare_indirect(func, &self.promises.indirect_calls);
         model.find_objects(func, self.objects);
     }
 

@@ -78,13 +78,14 @@ impl<'a, 'b> Job<'a, 'b> {
         let Some(mut session) = Session::start(func, setup, tables)? else {
             return Ok(());
         };
+        session.cx.keeps_regions = inference == Inference::WithRegions;
         session.simplify(inliner.as_mut().map(|it| it as _))?;
 
         if self.name.is_some() {
             let cx = &mut session.cx;
             self.effects =
                 infer::infer(cx.func(), &cx.tables.aliases.effects, setup.isa, inference);
-            self.summary = inliner.map(|it| it.summarize(cx, inference == Inference::WithRegions));
+            self.summary = inliner.map(|it| it.summarize(cx));
         }
         match self.waits {
             true => self.rest = Some(session.suspend()),

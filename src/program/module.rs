@@ -193,31 +193,18 @@ impl<M: Module> OptimizingModule<M> {
         let declarations = self.inner.declarations();
         // An import that is never used need not have been declared.
         let functions = declarations.get_functions().size_hint().0;
-        let data = declarations.get_data_objects().size_hint().0;
         for name in ir::external_names(func).filter_map(|name| Callee::named_by(func, name)) {
-            match name {
-                Callee::User(UserExternalName {
-                    namespace: 0,
-                    index,
-                }) if (index as usize) < functions => {
-                    let declared = declarations.get_function_decl(FuncId::from_u32(index));
-                    let text = declared.name.as_deref().unwrap_or_default();
-                    if ir::is_returns_twice_name(text.as_bytes()) {
-                        self.optimizer.declare(name, CallEffects::RETURNS_TWICE);
-                    }
+            if let Callee::User(UserExternalName {
+                namespace: 0,
+                index,
+            }) = name
+                && (index as usize) < functions
+            {
+                let declared = declarations.get_function_decl(FuncId::from_u32(index));
+                let text = declared.name.as_deref().unwrap_or_default();
+                if ir::is_returns_twice_name(text.as_bytes()) {
+                    self.optimizer.declare(name, CallEffects::RETURNS_TWICE);
                 }
-                Callee::User(UserExternalName {
-                    namespace: 1,
-                    index,
-                }) if (index as usize) < data => {
-                    let id = DataId::from_u32(index);
-                    if !declarations.get_data_decl(id).linkage.is_final()
-                        && !self.declared_objects.contains(id)
-                    {
-                        self.optimizer.declare_object(name, None);
-                    }
-                }
-                _ => {}
             }
         }
     }
@@ -301,6 +288,11 @@ impl<M: Module> OptimizingModule<M> {
         self.optimizer.forget(&symbol);
         self.program.summaries.remove(&symbol);
         self.program.data.remove(&symbol);
+        if let Some(FuncOrDataId::Data(id)) = self.inner.declarations().get_name(name)
+            && !self.declared_objects.contains(id)
+        {
+            self.optimizer.declare_object(symbol, None);
+        }
         Ok(())
     }
 
@@ -430,11 +422,12 @@ impl<M: Module> Module for OptimizingModule<M> {
         self.inner.define_data(id, data)?;
         (self.in_data).extend(data.function_decls.values().filter_map(function_id));
         let declared = self.declarations().get_data_decl(id);
-        if !declared.writable && !declared.tls && declared.linkage.is_final() {
+        let is_final = declared.linkage.is_final();
+        if !declared.writable && !declared.tls && is_final {
             let contents = self.contents_of(data);
             (self.program.data).extend(contents.map(|it| (symbol_of(id), it)));
         }
-        if !self.declared_objects.contains(id) {
+        if is_final && !self.declared_objects.contains(id) {
             // An address computed from it may lead elsewhere, as in a self-relative table.
             let object = DataObject {
                 size: data.init.size() as u64,

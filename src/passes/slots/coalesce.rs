@@ -18,7 +18,8 @@ use crate::cfg::Cycles;
 use crate::compat::release;
 use crate::context::Context;
 use crate::edit;
-use crate::ir::MemoryCall;
+use crate::ir::{Effect, MemoryCall};
+use crate::promises::Reach;
 use crate::remark::Transform;
 use alloc::vec::Vec;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
@@ -174,14 +175,33 @@ impl Finder<'_> {
         source: StackSlot,
     ) -> Option<Home> {
         let (target, aliases) = (copy.written?, &cx.tables.aliases);
-        let [from, to] =
-            [source, target.slot].map(|slot| cx.func().sized_stack_slots[slot].align_shift);
+        let callees = |slot| {
+            let calls = self.sites[slot].iter().map(|site| site.inst);
+            let calls = calls.filter(|&inst| MemoryCall::of(cx.func(), inst).is_none());
+            calls.filter_map(|inst| match cx.effect(inst) {
+                Effect::Call(effects) => Some(effects),
+                _ => None,
+            })
+        };
+        // Cranelift aligns every slot to a word, on which a callee may rely.
+        let least = match callees(source).next() {
+            Some(_) => cx.isa().pointer_bytes().ilog2() as u8,
+            None => 0,
+        };
+        let [from, to] = [source, target.slot]
+            .map(|slot| cx.func().sized_stack_slots[slot].align_shift.max(least));
+        // The copy may be all that lets the two slots be accessed under different regions.
+        let may_change_region = callees(source).chain(callees(target.slot)).any(|it| {
+            let reaches = [&it.reads, &it.writes];
+            cx.keeps_regions || reaches.iter().any(|it| matches!(it, Reach::Regions(_)))
+        });
         let usage = &self.survey.slots[source];
         if source == target.slot
             || aliases.origin(cx.func(), call.source).offset != Offset::Constant(0)
             || !self.can_move(cx, source, call.size)
             || self.survey.slots[target.slot].is_compared
             || usage.mixes_regions
+            || may_change_region
             || from > to
             || target.start.trailing_zeros() < from.into()
             || call.size? <= SMALL

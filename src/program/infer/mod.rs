@@ -122,6 +122,7 @@ pub(super) fn infer(
         written: summary.writes.params,
         captured: summary.leaked.params,
     };
+    let integers = Some(Params::integers_of(&func.signature));
     let captures = arguments.captured != Params::NONE;
     // An address in the frame differs from call to call.
     if summary.is_opaque || summary.leaked.contains(Sources::FRAME) {
@@ -134,6 +135,7 @@ pub(super) fn infer(
             arguments,
             inferred: true,
             is_opaque: true,
+            integers,
             ..CallEffects::UNKNOWN
         });
     }
@@ -145,6 +147,7 @@ pub(super) fn infer(
         may_trap: summary.may_trap,
         returns: summary.returns,
         inferred: true,
+        integers,
         ..CallEffects::PURE
     })
 }

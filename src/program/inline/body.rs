@@ -55,6 +55,10 @@ impl Notes {
         };
         let polls = cx.tables.inst_marks.iter().filter(|(_, marks)| marks.poll);
         notes.polls.extend(polls.map(|(inst, _)| inst));
+        // Two callees might access one slot under regions that must not overlap.
+        if cx.keeps_regions {
+            return notes;
+        }
         for slot in cx.func().sized_stack_slots.keys() {
             let size = cx.func().sized_stack_slots[slot].size;
             if size > SMALL_SLOT || size > 0 && !cx.aliases().is_private(Object::Slot(slot)) {
@@ -67,12 +71,8 @@ impl Notes {
 
 impl Body {
     /// `excerpt` of the function of `cx` as it is now, or why no call to it should be inlined.
-    pub(super) fn of(
-        cx: &mut Context,
-        excerpt: &Excerpt,
-        traits: Traits,
-        keeps_regions: bool,
-    ) -> Result<Self, Reason> {
+    pub(super) fn of(cx: &mut Context, excerpt: &Excerpt, traits: Traits) -> Result<Self, Reason> {
+        let keeps_regions = cx.keeps_regions;
         if traits.hint == Hint::Never {
             return Err(Reason::NeverInline);
         }

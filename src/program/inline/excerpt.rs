@@ -82,7 +82,11 @@ impl Excerpt {
         let is_acyclic = blocks.iter().enumerate().all(|(position, &block)| {
             (func.block_successors(block)).all(|succ| !blocks[..=position].contains(&succ))
         });
-        (is_acyclic && blocks.len() < whole.blocks.len()).then(|| Self {
+        // A way through an irreducible cycle may run against the order, and so lose its start.
+        let is_connected = blocks[0] == entry
+            && (blocks[1..].iter())
+                .all(|&block| cx.graph().preds(block).any(|edge| kept.contains(edge.from)));
+        (is_acyclic && is_connected && blocks.len() < whole.blocks.len()).then(|| Self {
             blocks,
             ..Self::default()
         })

@@ -137,7 +137,7 @@ impl<'a> Inliner<'a> {
     }
 
     /// What to keep of the function, now that it has been simplified.
-    pub(crate) fn summarize(mut self, cx: &mut Context, keeps_regions: bool) -> Summary {
+    pub(crate) fn summarize(mut self, cx: &mut Context) -> Summary {
         if self.is_first_round {
             self.look_up_imports(cx.func());
             let recurs = calls(cx).into_iter().any(|call| self.may_recurse(cx, call));
@@ -146,7 +146,7 @@ impl<'a> Inliner<'a> {
         let (mut body, mut early_returns) = (Err(Reason::NeverInline), None);
         if self.setup.options.pipeline.inlines() {
             let whole = Excerpt::whole(cx);
-            body = Body::of(cx, &whole, self.traits, keeps_regions);
+            body = Body::of(cx, &whole, self.traits);
             let may_be_too_large = match &body {
                 Ok(body) => body.shape.size > cost::threshold(body, Frequency::Plain, true),
                 Err(reason) => *reason == Reason::Unprofitable,
@@ -154,8 +154,7 @@ impl<'a> Inliner<'a> {
             if may_be_too_large {
                 let excerpt = Excerpt::early_returns(cx, &whole);
                 let traits = Traits::default();
-                early_returns =
-                    excerpt.and_then(|it| Body::of(cx, &it, traits, keeps_regions).ok());
+                early_returns = excerpt.and_then(|it| Body::of(cx, &it, traits).ok());
             }
         }
         Summary {
