@@ -40,6 +40,8 @@ pub(crate) struct InstMarks {
     pub folds_into: PackedOption<Inst>,
     /// Whether it could do so after its e-graph too.
     pub folds_at_every_level: bool,
+    /// Whether no other load lay between the two.
+    pub is_next_to_user: bool,
 }
 
 /// What passes know about a block, or the loop that it heads. Copies inherit it.

@@ -22,6 +22,7 @@ pub(crate) fn survey(cx: &mut Context) {
     for fold in possible_folds(cx.func()) {
         let marks = &mut cx.tables.inst_marks[fold.load];
         (marks.folds_into, marks.folds_at_every_level) = (fold.user.into(), fold.at_every_level);
+        marks.is_next_to_user = fold.is_adjacent;
     }
 }
 
@@ -32,9 +33,16 @@ pub(super) fn find_exposed(cx: &Context) -> Vec<Inst> {
         let (before, user) = (marks[fold.load], marks[fold.user].original.expand());
         before.folds_into.expand() != user.or(Some(fold.user))
             || fold.at_every_level && !before.folds_at_every_level
+            || fold.is_adjacent && !before.is_next_to_user
     };
     let folds = possible_folds(cx.func()).into_iter().filter(is_new);
     (folds.filter_map(|fold| cx.func().layout.next_inst(fold.load))).collect()
+}
+
+/// Whether Cranelift may fold a load of `func` at `location`, whose fault would then be its user's.
+#[cfg(feature = "testing")]
+pub(crate) fn may_lose(func: &Function, location: cranelift_codegen::ir::SourceLoc) -> bool {
+    (possible_folds(func).iter()).any(|fold| func.srcloc(fold.load) == location)
 }
 
 /// A trapping load whose one user may be emitted with nothing but loads between them.
@@ -44,6 +52,8 @@ struct Fold {
     /// At `opt_level=none` a pure user stays where it is. Otherwise it is emitted just ahead of the
     /// first effect that needs it, which may be further on.
     at_every_level: bool,
+    /// Whether no load lies between them, which would prevent the fold for as long as it stays.
+    is_adjacent: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,6 +63,8 @@ struct Uses {
     /// The last stretches between effects that were found to use the value, and to need it.
     used_in: u32,
     needed_in: u32,
+    /// How many loads the backward sweep had passed at that use.
+    loads_passed: u32,
 }
 
 fn possible_folds(func: &Function) -> Vec<Fold> {
@@ -61,7 +73,7 @@ fn possible_folds(func: &Function) -> Vec<Fold> {
     }
     let mut uses = SecondaryMap::<Value, Uses>::new();
     uses.resize(func.dfg.num_values());
-    let (mut stretch, mut loads) = (0, Vec::new());
+    let (mut stretch, mut loads_passed, mut loads) = (0, 0, Vec::new());
     for block in func.layout.blocks() {
         for inst in func.layout.block_insts(block).rev() {
             let results = func.dfg.inst_results(inst);
@@ -70,8 +82,10 @@ fn possible_folds(func: &Function) -> Vec<Fold> {
                 Some(load) if !load.is_store => {
                     let is_plain = ir::opcode(func, inst) == Opcode::Load;
                     if is_plain && load.may_trap() && uses[load.value].used_in == stretch {
-                        loads.push((load, is_needed(load.value)));
+                        let is_adjacent = uses[load.value].loads_passed == loads_passed;
+                        loads.push((load, is_needed(load.value), is_adjacent));
                     }
+                    loads_passed += 1;
                     true
                 }
                 _ if Effects::is_pure(func, inst) => {
@@ -85,14 +99,14 @@ fn possible_folds(func: &Function) -> Vec<Fold> {
             ir::for_each_operand(func, inst, |operand| {
                 let uses = &mut uses[operand];
                 (uses.count, uses.user) = (uses.count.saturating_add(1), inst.into());
-                uses.used_in = stretch;
+                (uses.used_in, uses.loads_passed) = (stretch, loads_passed);
                 if needs_operands {
                     uses.needed_in = stretch;
                 }
             });
         }
     }
-    let with_sole_user = |(load, at_every_level): (Access, bool)| {
+    let with_sole_user = |(load, at_every_level, is_adjacent): (Access, bool, bool)| {
         let Uses { count, user, .. } = uses[load.value];
         let user = user.expand().filter(|_| count == 1)?;
         // No back end folds a load into the address or the data of another access.
@@ -100,6 +114,7 @@ fn possible_folds(func: &Function) -> Vec<Fold> {
             load: load.inst,
             user,
             at_every_level,
+            is_adjacent,
         })
     };
     loads.into_iter().filter_map(with_sole_user).collect()

@@ -32,7 +32,7 @@
 //! would have, and gets fences for its volatile regions alone.
 
 mod accesses;
-mod locations;
+pub(crate) mod locations;
 mod samples;
 
 pub(crate) use locations::survey;

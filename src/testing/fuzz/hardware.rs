@@ -2,6 +2,7 @@
 //!
 //! This covers Cranelift's back end, and keeps the oracle itself honest.
 
+use crate::compat::shield::locations;
 use crate::testing::native::{self, Call, Outcome};
 use crate::testing::oracle::{Ending, Fault, HEAP, Input, Trace, is_stack_address};
 use crate::testing::program::Program;
@@ -76,7 +77,11 @@ pub fn on_machine(
                 None => agreement.runs += 1,
                 Some((gravity, what)) => {
                     let stock = differs(&compile(&program.functions[0])?)?;
-                    let is_excused = stock.is_some_and(|(other, _)| other >= gravity);
+                    // Whether a load is folded in the end depends on all its user's other uses.
+                    let was_foldable = matches!(trace.ending, Ending::Trap(_, at)
+                        if locations::may_lose(&program.functions[0], at));
+                    let is_excused = stock.is_some_and(|(other, _)| other >= gravity)
+                        || gravity == Gravity::Location && was_foldable;
                     ensure!(
                         is_excused,
                         "machine code at {level} differs from the oracle: {what}"
