@@ -5,8 +5,7 @@ mod declarations;
 
 use clif_opt::text::SourceFile;
 use clif_opt::{
-    ArgumentUses, CallEffects, Callee, Definition, Inference, Optimizer, Options, Promises, Reach,
-    Regions,
+    CallEffects, Callee, Definition, Inference, Optimizer, Options, Promises, Reach, Regions,
 };
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
@@ -60,17 +59,12 @@ fn effects_are_inferred() {
     for function in &file.functions {
         let comment = function.trailing_comments()[0].body();
         let words = comment.strip_prefix("infers: ").unwrap();
-        let expected = (words != "nothing").then(|| {
-            let mut expected = effects(words);
-            expected.inferred = true;
-            expected
-        });
-        let inferred = optimizer.effects_of(&Callee::defined_by(&function.func));
         // No comment can say which arguments are used. A filetest sees to that.
-        let inferred = inferred.cloned().map(|mut effects| {
-            effects.arguments = ArgumentUses::ANY;
-            effects
-        });
+        let stated = |it: CallEffects| (it.reads, it.writes, it.captures, it.may_trap, it.returns);
+        let expected = (words != "nothing").then(|| stated(effects(words)));
+        let inferred = optimizer.effects_of(&Callee::defined_by(&function.func));
+        assert!(inferred.is_none_or(|it| it.inferred));
+        let inferred = inferred.cloned().map(stated);
         assert_eq!(inferred, expected, "{}", function.func.name);
     }
 }

@@ -194,13 +194,18 @@ fn a_load_is_hoisted_past_five_thousand_unrelated_stores() {
     });
 }
 
-/// A loop that tests at the bottom, too large to get every pass unasked, with one load of `pointer`.
-fn long_loop(pointer: &str) -> Function {
+/// A loop that tests at the bottom, with one load of `pointer`. It has a region, as tuned code has.
+/// With `padding` instructions after it, it is a smaller part of its function.
+fn long_loop(pointer: &str, padding: usize) -> Function {
+    let padding: String = (0..padding)
+        .map(|index| format!("v{} = imul v6, v1\n", 10 + index))
+        .collect();
     let stores: String = (1..600)
         .map(|field| format!("store notrap v4, v0+{}\n", 8 * field))
         .collect();
     let text = format!(
         "function %fill(i64, i64, i64) -> i64 {{
+             region0 = 0 \"heap\"
          block0(v0: i64, v1: i64, v2: i64):
              jump block1(v2)
          block1(v4: i64):
@@ -209,6 +214,7 @@ fn long_loop(pointer: &str) -> Function {
              v6 = iadd v4, v5
              brif v6, block1(v6), block2
          block2:
+             {padding}
              return v6
          }}"
     );
@@ -217,20 +223,20 @@ fn long_loop(pointer: &str) -> Function {
 
 #[test]
 fn triage_keeps_a_large_loop_with_a_load_to_hoist() {
-    let transforms = optimize(&mut long_loop("v0"), "default", Growth::default());
+    let transforms = optimize(&mut long_loop("v0", 2000), "default", Growth::default());
     assert!(transforms.contains(&Transform::HoistLoad));
 }
 
 #[test]
 fn triage_keeps_a_large_loop_with_several_loads_that_a_store_may_hit() {
     let second = "v1\n v7 = load.i64 notrap v1+8\n store notrap v7, v0";
-    let remarks = remarks(&mut long_loop(second), "default", Growth::default());
+    let remarks = remarks(&mut long_loop(second, 0), "default", Growth::default());
     assert!(remarks.iter().any(|remark| remark.pass == "licm"));
 }
 
 #[test]
 fn triage_leaves_a_large_loop_that_looks_optimised_untouched() {
-    let mut func = long_loop("v1");
+    let mut func = long_loop("v1", 2000);
     let before = func.clone();
     assert_eq!(optimize(&mut func, "default", Growth::default()), []);
     assert!(func == before);
@@ -238,7 +244,7 @@ fn triage_leaves_a_large_loop_that_looks_optimised_untouched() {
 
 #[test]
 fn triage_says_which_accesses_it_has_skipped() {
-    let remarks = remarks(&mut long_loop("v1"), "default", Growth::default());
+    let remarks = remarks(&mut long_loop("v1", 2000), "default", Growth::default());
     let reasons: Vec<_> = remarks
         .iter()
         .map(|remark| remark.declined.map(|refusal| refusal.reason))
