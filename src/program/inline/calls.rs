@@ -73,3 +73,15 @@ pub(super) fn make_direct(func: &mut Function, call: Inst, func_ref: FuncRef) {
         },
     };
 }
+
+/// Whether `func` reads its frame's address. An unwinder or a stack walk that is given it as a limit
+/// expects the callees' frames beyond it.
+pub(super) fn marks_its_frame(func: &Function) -> bool {
+    let mut insts = (func.layout.blocks()).flat_map(|block| func.layout.block_insts(block));
+    insts.any(|inst| {
+        matches!(
+            func.dfg.insts[inst].opcode(),
+            Opcode::GetFramePointer | Opcode::GetStackPointer
+        )
+    })
+}

@@ -37,7 +37,7 @@ use crate::remark::{Reason, Transform};
 use alloc::vec::Vec;
 use allowance::{Allowance, Candidate};
 use body::Body;
-use calls::{calls, is_indirect, make_direct, target};
+use calls::{calls, is_indirect, make_direct, marks_its_frame, target};
 use core::mem;
 use cost::{Estimate, Frequency};
 use cranelift_codegen::entity::PrimaryMap;
@@ -341,6 +341,16 @@ impl pipeline::Inliner for Inliner<'_> {
                 None => {}
             }
             recurs = recurs || is_first_round && self.may_recurse(cx, call);
+        }
+        if !candidates.is_empty() && marks_its_frame(cx.func()) {
+            for candidate in candidates.drain(..) {
+                cx.decline(
+                    Transform::Inline,
+                    None,
+                    Some(candidate.call),
+                    Reason::OwnFrame,
+                );
+            }
         }
         self.chosen = self.allowance.admit(cx, candidates, recurs);
         !self.chosen.is_empty() || !self.known_targets.is_empty()
