@@ -8,6 +8,7 @@
 //! | `sextend` of what is not negative | `uextend` | A `movsxd`, often |
 //! | `isub x, k`, on x86-64, where `x` stays live | `iadd x, -k` | A copy, since this is one `lea` |
 //! | A store of a float's bits | A store of the float | A move between register files |
+//! | A shift of an `i128` by a constant | Shifts of its halves | The general sequence, with its three `cmov`s |
 //!
 //! The pass is one sweep, and a second that counts uses if some `isub` depends on that.
 
@@ -44,6 +45,10 @@ pub(crate) fn run(cx: &mut Context) {
                     }
                     _ => {}
                 },
+                InstructionData::Binary {
+                    opcode: opcode @ (Opcode::Ishl | Opcode::Ushr | Opcode::Sshr),
+                    args,
+                } => shift_halves(cx, inst, opcode, args),
                 InstructionData::Store {
                     opcode: Opcode::Store,
                     args,
@@ -70,6 +75,66 @@ fn unmask(cx: &mut Context, inst: Inst, operand: Value, mask: i64) {
     if keeps_all && cx.attempt(Transform::Peephole, None, Some(inst)) {
         cx.replace_inst(inst, &[operand]);
     }
+}
+
+fn shift_halves(cx: &mut Context, inst: Inst, opcode: Opcode, [value, amount]: [Value; 2]) {
+    if cx.func().dfg.value_type(value) != types::I128 {
+        return;
+    }
+    // The amount may be an `i128` too, of which only the low bits count.
+    let amount = match ir::defining_inst(cx.func(), amount).map(|it| cx.func().dfg.insts[it]) {
+        Some(InstructionData::Unary {
+            opcode: Opcode::Uextend | Opcode::Sextend,
+            arg,
+        })
+        | Some(InstructionData::Binary {
+            opcode: Opcode::Iconcat,
+            args: [arg, _],
+        }) => arg,
+        _ => amount,
+    };
+    let Some(amount @ 1..) = ir::constant(cx.func(), amount).map(|it| it & 127) else {
+        return;
+    };
+    if !cx.attempt(Transform::Peephole, None, Some(inst)) {
+        return;
+    }
+    let shifted = cx.insert(inst, |at| {
+        let (low, high) = at.ins().isplit(value);
+        // Bits move from the `giver` half into the `taker`.
+        let (giver, taker, onward, backward) = match opcode {
+            Opcode::Ishl => (low, high, Opcode::Ishl, Opcode::Ushr),
+            _ => (high, low, Opcode::Ushr, Opcode::Ishl),
+        };
+        let mut shift = |opcode, half, by| {
+            let by = at.ins().iconst(types::I64, by);
+            let (inst, dfg) = at.ins().Binary(opcode, types::I64, half, by);
+            dfg.first_result(inst)
+        };
+        let (given, taken) = if amount < 64 {
+            let given = shift(opcode, giver, amount);
+            let (kept, carried) = (
+                shift(onward, taker, amount),
+                shift(backward, giver, 64 - amount),
+            );
+            (given, at.ins().bor(kept, carried))
+        } else {
+            let taken = if amount == 64 {
+                giver
+            } else {
+                shift(opcode, giver, amount - 64)
+            };
+            match opcode {
+                Opcode::Sshr => (shift(opcode, giver, 63), taken),
+                _ => (at.ins().iconst(types::I64, 0), taken),
+            }
+        };
+        match opcode {
+            Opcode::Ishl => at.ins().iconcat(given, taken),
+            _ => at.ins().iconcat(taken, given),
+        }
+    });
+    cx.replace_inst(inst, &[shifted]);
 }
 
 fn store_float(cx: &mut Context, inst: Inst, [value, pointer]: [Value; 2]) {

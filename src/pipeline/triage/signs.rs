@@ -7,7 +7,7 @@ use crate::collections::FxHashMap;
 use crate::context::Context;
 use crate::ir::{self, Access, Comparison, Effects, MemoryCall};
 use crate::ranges::Ranges;
-use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{Block, Inst, InstructionData, Opcode, Value, ValueDef, types};
 
 /// In a [tuned](super::is_tuned) function, one sign must go with no more than this many accesses,
 /// tests and calls that show none. With so many signs, the rest of the function need not be seen.
@@ -111,6 +111,10 @@ impl Sweep<'_, '_> {
                     None => return Finding::Work,
                 }
             }
+            InstructionData::Binary {
+                opcode: Opcode::Ishl | Opcode::Ushr | Opcode::Sshr,
+                args: [value, _],
+            } if func.dfg.value_type(value) == types::I128 => true,
             InstructionData::Brif { arg, .. } => self.branch(block, arg),
             InstructionData::BranchTable { arg, .. } => self.may_be_constant(block, arg),
             InstructionData::CondTrap { opcode, arg, .. } => {

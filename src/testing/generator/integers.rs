@@ -53,6 +53,22 @@ impl Builder<'_, '_> {
         self.absorb(trail);
     }
 
+    /// Shifts a pair of words as one.
+    pub fn wide_shift(&mut self) {
+        let (low, high) = (self.integer(I64), self.integer(I64));
+        let wide = self.b.ins().iconcat(low, high);
+        let amount = self.dice.pick(&[0, 1, 13, 63, 64, 65, 127, 128, 200]);
+        let amount = self.b.ins().iconst(I32, amount);
+        let shifted = match self.dice.index(3) {
+            0 => self.b.ins().ishl(wide, amount),
+            1 => self.b.ins().ushr(wide, amount),
+            _ => self.b.ins().sshr(wide, amount),
+        };
+        let (low, high) = self.b.ins().isplit(shifted);
+        self.absorb(low);
+        self.absorb(high);
+    }
+
     /// Runs `body` up to `times` times, while the test that `goes_on` emits at the bottom holds.
     fn repeat(&mut self, times: i64, goes_on: Option<&Integers>, body: impl FnOnce(&mut Self)) {
         let (fuel, full) = (self.b.declare_var(I32), self.b.ins().iconst(I32, times));

@@ -44,6 +44,7 @@ const KINDS: &[(i64, i64, Statement)] = &[
     (7, 8, |builder| builder.wait()),
     (4, 3, |builder| builder.tallies()),
     (3, 3, |builder| builder.narrow_counters()),
+    (3, 4, |builder| builder.wide_shift()),
     (12, 6, |builder| builder.use_a_later_release()),
 ];
 
