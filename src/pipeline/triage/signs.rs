@@ -169,15 +169,11 @@ impl Sweep<'_, '_> {
                 (graph.incoming(func, join, position)).any(|it| self.accesses.has_seen(at(it)))
             }
             // Such a load leaves even a loop with calls, at which the search for loops does not look.
-            definition if access.is_read_only() => self.structure.is_some_and(|structure| {
-                let home = match definition {
-                    ValueDef::Result(inst, _) => ir::block_of(func, inst),
-                    ValueDef::Param(home, _) => home,
-                    ValueDef::Union(..) => block,
-                };
-                structure
+            _ if access.is_read_only() => self.structure.is_some_and(|structure| {
+                let places = structure
                     .loop_of(block)
-                    .is_some_and(|lp| !structure.contains(lp, home))
+                    .zip(ir::defining_block(func, access.pointer));
+                places.is_some_and(|(lp, home)| !structure.contains(lp, home))
             }),
             _ => false,
         };

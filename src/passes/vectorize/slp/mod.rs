@@ -48,6 +48,7 @@ pub(crate) fn run(cx: &mut Context) {
             find_runs(cx, block, &mut runs, &mut stores);
         }
     }
+    runs.retain(|run| !is_carried(cx, run[0]));
     let Some(unit) = runs.first().and_then(|_| VectorUnit::of(cx.isa())) else {
         return;
     };
@@ -112,6 +113,27 @@ fn find_runs(
     };
     let found = stores.chunk_by(follows).filter(|run| run.len() > 1);
     runs.extend(found.map(|run| run.iter().map(|it| it.3.inst).collect()));
+}
+
+/// Whether `store` updates an integer that the next iteration loads again. Processors forward a word
+/// in a cycle or so, and a vector only in about ten.
+fn is_carried(cx: &mut Context, store: Inst) -> bool {
+    let store = cx.access(store).expect("a run is of stores");
+    let structure = cx.structure();
+    let func = cx.func();
+    let Some(lp) = structure.loop_of(ir::block_of(func, store.inst)) else {
+        return false;
+    };
+    let operands = ir::defining_inst(func, store.value).map(|it| func.dfg.inst_args(it));
+    let sources = operands.unwrap_or_default().iter();
+    let loads: Vec<_> =
+        (sources.filter_map(|&it| cx.access(ir::defining_inst(func, it)?))).collect();
+    let address = cx.address(&store);
+    store.ty.is_int()
+        && loads.iter().any(|load| cx.address(load) == address)
+        && (cx.tables.aliases.numbering.leaves(address.base).iter())
+            .filter_map(|&leaf| ir::defining_block(cx.func(), leaf))
+            .all(|home| !structure.contains(lp, home))
 }
 
 fn try_pack(cx: &mut Context, survey: &mut Survey, stores: &[Inst]) -> bool {
