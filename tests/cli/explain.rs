@@ -264,7 +264,8 @@ fn inlined_code_is_answered_where_it_runs_by_its_own_lines() {
 
 #[test]
 fn a_skipped_function_says_how_to_have_it_tried() {
-    let folder = Folder::with(LOOP);
+    // The `readonly` load would be a sign of work.
+    let folder = Folder::with(LOOP.replace("readonly ", ""));
     assert_has(
         &folder.succeeds("explain a.clif"),
         "help: use `--passes exhaustive`",
