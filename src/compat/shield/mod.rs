@@ -25,6 +25,7 @@
 //! | A branch to a block that only traps becomes a conditional trap | The two have different source locations | [`locations`] |
 //! | *Lowering* | | |
 //! | A load that has one use, and no effect between it and that use, is folded into its user | It may trap, and so reports the user's source location | [`locations`] |
+//! | The same, for a vector that is compared as floats | Without AVX, the address is not aligned | [`alignment`] |
 //! | An unused `notrap` load is dropped (from 0.136) | Never | |
 //!
 //! This is no optimisation. It runs last, whatever the list of passes, in a few sweeps that need
@@ -32,6 +33,7 @@
 //! would have, and gets fences for its volatile regions alone.
 
 mod accesses;
+mod alignment;
 pub(crate) mod locations;
 mod samples;
 
@@ -50,6 +52,8 @@ pub(crate) fn run(cx: &mut Context) {
         let exposed = accesses::find_exposed(cx);
         fence_all(cx, exposed);
         let exposed = locations::find_exposed(cx);
+        fence_all(cx, exposed);
+        let exposed = alignment::find_exposed(cx);
         fence_all(cx, exposed);
         locations::locate_trapping_branches(cx);
         if release::NAMES_STATES_BY_FIRST_INST {
